@@ -1,0 +1,38 @@
+#!/usr/bin/env node
+import type { Command } from './command.js'
+
+const COMMANDS: Readonly<Record<string, string>> = {
+  demo: 'break real local servers and compare clients side by side',
+  drill: 'run an audited workload through a failover',
+  rto: "predict a Patroni cluster's recovery time",
+  doctor: 'check a live PostgreSQL, MySQL or Redis set-up',
+}
+
+const USAGE = [
+  'Usage: ridethrough <command> [options]',
+  '',
+  ...Object.entries(COMMANDS).map(([name, summary]) => `  ${name.padEnd(8)}${summary}`),
+  '',
+  'Run `ridethrough <command> --help` for its options.',
+].join('\n')
+
+async function main([name, ...args]: string[]): Promise<number> {
+  if (name === undefined || name === '--help' || name === '-h' || name === 'help') {
+    console.log(USAGE)
+    return 0
+  }
+  if (!Object.hasOwn(COMMANDS, name)) {
+    console.error(`ridethrough: unknown command ${JSON.stringify(name)}\n\n${USAGE}`)
+    return 2
+  }
+  try {
+    // Loaded on demand, so that each command pays only for its own imports.
+    const command: Command = await import(`./commands/${name}.js`)
+    return await command.run(args)
+  } catch (error) {
+    console.error(`ridethrough ${name}: ${error instanceof Error ? error.message : String(error)}`)
+    return 2
+  }
+}
+
+process.exitCode = await main(process.argv.slice(2))
