@@ -1,0 +1,47 @@
+export interface QueueEntry<T> {
+  readonly value: T
+  previous: QueueEntry<T> | undefined
+  next: QueueEntry<T> | undefined
+}
+
+/** First in, first out, and any entry can leave early: all in constant time. */
+export class LinkedQueue<T> {
+  #first: QueueEntry<T> | undefined
+  #last: QueueEntry<T> | undefined
+  #size = 0
+
+  get size(): number {
+    return this.#size
+  }
+
+  get first(): QueueEntry<T> | undefined {
+    return this.#first
+  }
+
+  push(value: T): QueueEntry<T> {
+    const entry: QueueEntry<T> = { value, previous: this.#last, next: undefined }
+    if (this.#last) this.#last.next = entry
+    else this.#first = entry
+    this.#last = entry
+    this.#size++
+    return entry
+  }
+
+  shift(): T | undefined {
+    const entry = this.#first
+    if (entry) this.remove(entry)
+    return entry?.value
+  }
+
+  /** Does nothing for an entry that has already left. */
+  remove(entry: QueueEntry<T>): void {
+    const { previous, next } = entry
+    if (!previous && entry !== this.#first) return
+    if (previous) previous.next = next
+    else this.#first = next
+    if (next) next.previous = previous
+    else this.#last = previous
+    entry.previous = entry.next = undefined
+    this.#size--
+  }
+}
