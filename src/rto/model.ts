@@ -30,7 +30,7 @@ export function budgetModel(settings: Settings, profile?: ProfileName): Model {
     notice,
     { name: 'lock', ...lockBudget(settings, profile) } as const,
     budgeted('promote', 0.5, 0.7, 1),
-    budgeted('haproxy', rise * fastinter, rise * fastinter, rise * inter),
+    budgeted('haproxy', rise * fastinter, rise * fastinter, rise * Math.max(inter, fastinter)),
   ]
   return {
     passive,
@@ -106,14 +106,10 @@ export function total(phases: readonly Range[]): Range {
   return { best: add('best'), average: add('average'), worst: add('worst') }
 }
 
-/** The longest outage that either model allows in the given scenarios. */
-export function worstCase(
-  settings: Settings,
-  profile?: ProfileName,
-  scenarios: readonly Scenario[] = SCENARIOS,
-): number {
+/** The longest outage that either model allows in any scenario. */
+export function worstCase(settings: Settings, profile?: ProfileName): number {
   const models = [budgetModel(settings, profile), expectedModel(settings)]
-  return Math.max(...models.flatMap((model) => scenarios.map((scenario) => total(model[scenario]).worst)))
+  return Math.max(...models.flatMap((model) => SCENARIOS.map((scenario) => total(model[scenario]).worst)))
 }
 
 /** Seconds: the worst case plus a tenth, rounded up to a multiple of five. */

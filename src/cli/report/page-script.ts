@@ -1,0 +1,91 @@
+/** Runs in the page, after Chart.js. Each canvas carries its own data, and all text is drawn, never parsed. */
+export const PAGE_SCRIPT = `
+const COLOURS = ['#2f6fb3', '#e08a1e', '#2f9e6b', '#8e5bb5', '#c94f4f', '#3aa6b9', '#8a7a4e', '#777f8a']
+const colour = (index) => COLOURS[index % COLOURS.length]
+const axis = (text, more) => ({ title: { display: true, text }, ...more })
+Chart.defaults.animation = false
+Chart.defaults.maintainAspectRatio = false
+Chart.defaults.font.family = getComputedStyle(document.body).fontFamily
+Chart.defaults.plugins.legend.labels.boxWidth = 12
+
+function bars(rows) {
+  const phases = [...new Set(rows.flatMap((row) => row.parts.map((part) => part.label)))]
+  // Each part floats from its start to its end, since rows can hold the same phases in a different order.
+  const span = (row, phase) => {
+    const index = row.parts.findIndex((part) => part.label === phase)
+    const start = row.parts.slice(0, index).reduce((sum, part) => sum + part.seconds, 0)
+    return index < 0 ? null : [start, start + row.parts[index].seconds]
+  }
+  const label = ({ dataset, raw }) => dataset.label + ': ' + (raw[1] - raw[0]).toFixed(2) + ' s'
+  return {
+    type: 'bar',
+    data: {
+      labels: rows.map((row) => row.label),
+      datasets: phases.map((phase, index) => (
+        { label: phase, data: rows.map((row) => span(row, phase)), backgroundColor: colour(index), grouped: false }
+      )),
+    },
+    options: {
+      indexAxis: 'y',
+      scales: { x: axis('seconds', { min: 0 }), y: { grid: { display: false }, ticks: { autoSkip: false } } },
+      plugins: { tooltip: { callbacks: { label } } },
+    },
+  }
+}
+
+function drawMarks(marks) {
+  return ({ ctx, chartArea, scales }) => {
+    ctx.save()
+    ctx.strokeStyle = ctx.fillStyle = '#b3261e'
+    ctx.font = '12px ' + Chart.defaults.font.family
+    ctx.setLineDash([4, 3])
+    marks.forEach((mark, index) => {
+      const x = scales.x.getPixelForValue(mark.at)
+      ctx.beginPath()
+      ctx.moveTo(x, chartArea.top)
+      ctx.lineTo(x, chartArea.bottom)
+      ctx.stroke()
+      const fits = x + 8 + ctx.measureText(mark.label).width < chartArea.right
+      ctx.textAlign = fits && index % 2 === 0 ? 'left' : 'right'
+      ctx.fillText(mark.label, x + (ctx.textAlign === 'left' ? 5 : -5), chartArea.top + 14 + 14 * (Math.floor(index / 2) % 3))
+    })
+    ctx.restore()
+  }
+}
+
+function line({ series, marks }, key, y) {
+  const dots = key === 'latency'
+  return {
+    type: 'line',
+    data: {
+      datasets: series.map(({ label, points }, index) => ({
+        label,
+        data: points.map((point) => ({ x: point.at, y: point[key] })),
+        borderColor: colour(index),
+        backgroundColor: colour(index),
+        borderWidth: 1.5,
+        pointRadius: dots ? 1.5 : 0,
+      })),
+    },
+    options: {
+      interaction: { mode: 'nearest', intersect: false },
+      // Equal margins keep the two charts' clocks in line.
+      scales: { x: axis('seconds', { type: 'linear', bounds: 'data', ticks: { includeBounds: false } }), y: { ...y, afterFit: (scale) => { scale.width = 72 } } },
+    },
+    plugins: [{ id: 'marks', afterDatasetsDraw: drawMarks(marks) }],
+  }
+}
+
+const powersOfTen = { callback: (value) => (Number.isInteger(Math.log10(value)) ? value.toLocaleString('en') : null) }
+for (const figure of document.querySelectorAll('[data-chart]')) {
+  const data = JSON.parse(figure.dataset.chart)
+  const [first, second] = figure.querySelectorAll('canvas')
+  if (second) {
+    new Chart(first, line(data, 'perSecond', axis('writes a second', { min: 0 })))
+    new Chart(second, line(data, 'latency', axis('slowest write, ms', { type: 'logarithmic', ticks: powersOfTen })))
+  } else {
+    first.parentElement.style.height = 100 + 30 * data.length + 'px'
+    new Chart(first, bars(data))
+  }
+}
+`

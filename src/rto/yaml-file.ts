@@ -1,0 +1,107 @@
+import { type Document, isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument } from 'yaml'
+import { ConfigError, quote, type TextFile } from './reading.js'
+import { CONDITIONAL, maskTemplates, TEMPLATED } from './templates.js'
+
+interface Origin {
+  readonly name: string
+  readonly document: Document
+  readonly lines: LineCounter
+  readonly conditional: ReadonlySet<number>
+}
+
+/** A place in a YAML file that knows its line, and sees through anchors and merge keys. */
+export class YamlNode {
+  readonly key: string
+  readonly #origin: Origin
+  readonly #node: unknown
+  readonly #line: number
+
+  private constructor(origin: Origin, key: string, node: unknown, at: unknown) {
+    this.key = key
+    this.#origin = origin
+    this.#node = isAlias(node) ? node.resolve(origin.document) : node
+    this.#line = origin.lines.linePos((at as Node | null)?.range?.[0] ?? 0).line
+  }
+
+  static parse({ name, text }: TextFile): YamlNode {
+    const { lines: masked, conditional } = maskTemplates(text)
+    const lines = new LineCounter()
+    // Patroni and Ansible read YAML 1.1, in which 030 is octal and 1_000 is a number.
+    const options = { version: '1.1', uniqueKeys: false, prettyErrors: false, lineCounter: lines } as const
+    const document = parseDocument(masked.join('\n'), options)
+    const [error] = document.errors
+    if (error) {
+      // The parser's own message can quote the file, passwords included.
+      const why = error.code.toLowerCase().replaceAll('_', ' ')
+      throw new ConfigError(`${name}:${lines.linePos(error.pos[0]).line}: not valid YAML (${why})`)
+    }
+    return new YamlNode({ name, document, lines, conditional }, '', document.contents, document.contents)
+  }
+
+  get where(): string {
+    return `${this.#origin.name}:${this.#line}`
+  }
+
+  get isMap(): boolean {
+    return isMap(this.#node)
+  }
+
+  get isText(): boolean {
+    return isScalar(this.#node) && typeof this.#node.value === 'string'
+  }
+
+  get items(): YamlNode[] {
+    if (!isSeq(this.#node)) return []
+    return this.#node.items.map((item) => new YamlNode(this.#origin, this.key, item, item))
+  }
+
+  /** The map's own entries, without those that it merges in. */
+  get entries(): YamlNode[] {
+    if (!isMap(this.#node)) return []
+    return this.#node.items.map(
+      ({ key, value }) => new YamlNode(this.#origin, isScalar(key) ? (key.source ?? '') : '', value, key),
+    )
+  }
+
+  get(key: string): YamlNode | undefined {
+    return this.#find(key, new Set())
+  }
+
+  #find(key: string, seen: Set<unknown>): YamlNode | undefined {
+    if (seen.has(this.#node)) return undefined
+    seen.add(this.#node)
+    const { entries } = this
+    const [first, ...repeats] = entries.filter((entry) => entry.key === key)
+    const rival = repeats.find((entry) => String(entry.#node) !== String((first as YamlNode).#node))
+    if (first && rival) throw rival.error(`is also set, differently, on line ${first.#line}. Remove one`)
+    if (first) return first
+    for (const merge of entries.filter((entry) => entry.key === '<<')) {
+      for (const base of merge.isMap ? [merge] : merge.items) {
+        const found = base.#find(key, seen)
+        if (found) return found
+      }
+    }
+    return undefined
+  }
+
+  /** The scalar here. Throws for anything else, and for a value that a template decides. */
+  get value(): unknown {
+    if (this.#origin.conditional.has(this.#line)) throw this.error(CONDITIONAL)
+    if (!isScalar(this.#node) || this.#node.value === null) throw this.error('has no single value')
+    const { value } = this.#node
+    if (typeof value === 'string' && value.includes('$')) throw this.error(TEMPLATED)
+    return value
+  }
+
+  /** As Python's `int()` reads it: digits in quotes count, and a fraction is dropped. */
+  get integer(): number {
+    const { value } = this
+    const number = typeof value === 'string' && /^\s*[-+]?\d+\s*$/.test(value) ? Number(value) : value
+    if (typeof number === 'number' && Number.isFinite(number)) return Math.trunc(number)
+    throw this.error(`must be a whole number, with no unit, got ${quote(String(value))}`)
+  }
+
+  error(problem: string): ConfigError {
+    return new ConfigError(`${this.where}: ${this.key} ${problem}`)
+  }
+}
