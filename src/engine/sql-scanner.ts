@@ -103,10 +103,10 @@ export abstract class Scanner {
     return seen
   }
 
-  /** A name as the server stores it: folded, or else unquoted. */
-  name(start = this.start, end = this.end): string {
+  /** The text of a name: unquoted, or else put through `fold`. */
+  name(start = this.start, end = this.end, fold = foldCase): string {
     const quote = this.text.charAt(start)
-    if (quote !== '"' && quote !== '`' && quote !== "'") return foldCase(this.text.slice(start, end))
+    if (quote !== '"' && quote !== '`' && quote !== "'") return fold(this.text.slice(start, end))
     return this.text.slice(start + 1, end - 1).replaceAll(quote + quote, quote)
   }
 

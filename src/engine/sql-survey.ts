@@ -1,5 +1,5 @@
 import { both, OPAQUE_WRITE, READ, WRITE } from './sql-effects.js'
-import { END, NAME, type Scanner, words } from './sql-scanner.js'
+import { END, NAME, NUMBER, PARAMETER, type Scanner, STRING, words } from './sql-scanner.js'
 import type { Statement } from './statement.js'
 
 export interface Vocabulary {
@@ -15,7 +15,7 @@ export interface Vocabulary {
 }
 
 /** After these, a name and a parenthesis are a type, an alias or a table with its columns. */
-const BEFORE_NON_CALL = words(') :: as into with recursive')
+const BEFORE_NON_CALL = words(`) ] :: as into with recursive ordinality ${NAME} ${STRING} ${NUMBER} ${PARAMETER}`)
 const QUERY_STARTS = words('( select with values table insert update delete merge')
 const COUNTED_WRITE: Statement = { kind: 'write', countOnly: true }
 
@@ -33,6 +33,7 @@ export abstract class Survey<S extends Scanner> {
   #noted: Set<Statement> | undefined
   #modifies = false
   #isModification = false
+  #hasMainSelect = false
   #returnsRows = false
 
   constructor(sql: S, vocabulary: Vocabulary) {
@@ -44,8 +45,8 @@ export abstract class Survey<S extends Scanner> {
   protected abstract onWord(word: string, before: string, depth: number): void
   /** Sees any token but a name, with the cursor on it. */
   protected abstract onSymbol(token: string): void
-  /** Sees where a qualified name's first and last parts are. */
-  protected abstract onQualified(first: string, last: () => string, before: string): void
+  /** Sees a qualified name: its last part but one, and the place of its last part. */
+  protected abstract onQualified(schema: string, start: number, end: number): void
 
   run(): this {
     const { sql } = this
@@ -80,10 +81,12 @@ export abstract class Survey<S extends Scanner> {
     this.effect = both(this.effect, effect)
   }
 
-  /** Notes an INSERT, UPDATE or the like. `isMain` says that it is surely the statement's own verb. */
-  protected noteModification(isMain: boolean): void {
+  /** Notes the word INSERT, UPDATE or the like, and tells whether it is surely the statement's own verb. */
+  protected noteModification(before: string, depth: number): boolean {
+    const isMain = before === END || (before === ')' && depth === 0 && !this.#hasMainSelect)
     this.#modifies = true
     this.#isModification ||= isMain
+    return isMain
   }
 
   protected onCall(name: string, isBuiltIn: boolean): void {
@@ -106,10 +109,13 @@ export abstract class Survey<S extends Scanner> {
         end = sql.end
         word = sql.take()
       }
-      this.onQualified(schema, () => sql.name(start, end), before)
+      this.onQualified(schema, start, end)
     } else if (word !== NAME) {
       const next = sql.start
-      if (word === 'returning' && depth === 0) this.#returnsRows = true
+      if (depth === 0) {
+        this.#hasMainSelect ||= word === 'select'
+        this.#returnsRows ||= word === 'returning'
+      }
       this.onWord(word, before, depth)
       if (sql.start !== next) return
     }

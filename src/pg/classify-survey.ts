@@ -71,7 +71,7 @@ const VOCABULARY: Vocabulary = {
     xmlattributes xmlconcat xmlelement xmlexists xmlforest xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable`),
   phrases: words(`group:by order:by partition:by grouping:sets time:zone character:varying char:varying bit:varying
     fetch:first fetch:next by:cube by:rollup ,:cube ,:rollup not:materialized tablesample:system tablesample:bernoulli
-    on:conflict`),
+    to:second interval:second`),
 }
 
 const TEMPORARY = acquiring(TEMPORARY_TABLE)
@@ -107,8 +107,9 @@ export class PgSurvey extends Survey<PgScanner> {
       case 'delete':
       case 'merge':
         // These are not reserved, so without a WITH they can only be column names.
-        if (before === END) this.#onVerb(true)
-        else if (this.#hasWith && before !== 'as') this.#onVerb(false)
+        if (before === END || (this.#hasWith && before !== 'as')) {
+          this.#intoIsTarget = (this.noteModification(before, depth) || before === '(') && sql.at('into')
+        }
         break
       case 'into':
         if (!this.#intoIsTarget) this.#onSelectInto()
@@ -152,17 +153,14 @@ export class PgSurvey extends Survey<PgScanner> {
   }
 
   protected onQualified(schema: string): void {
+    // TimescaleDB fills a continuous aggregate in transactions of its own.
+    if (schema === 'timescaledb') this.needsOwnTransaction = true
     if (schema.startsWith('pg_temp')) this.mentionsTemporarySchema ||= TEMPORARY_SCHEMA.test(schema)
   }
 
   protected override onCall(name: string, isBuiltIn: boolean): void {
     if (name === 'set_config') this.#configs.push(this.sql.depth - 1)
     if (name !== 'set_config' || !isBuiltIn) super.onCall(name, isBuiltIn)
-  }
-
-  #onVerb(isFirst: boolean): void {
-    this.noteModification(isFirst)
-    this.#intoIsTarget = isFirst && this.sql.at('into')
   }
 
   #atKeyShare(): boolean {
@@ -172,7 +170,7 @@ export class PgSurvey extends Survey<PgScanner> {
 
   #onSelectInto(): void {
     const { sql } = this
-    this.noteModification(false)
+    this.note(WRITE)
     const isTemporary = sql.peek(() => {
       if (TABLE_MODIFIERS.has(sql.token)) return true
       sql.accept('unlogged')

@@ -1,0 +1,27 @@
+import { cached } from '../engine/sql-cache.js'
+import { classifyText } from '../engine/sql-text.js'
+import type { Statement } from '../engine/statement.js'
+import { MysqlScanner } from './classify-scanner.js'
+import { classifyStatement } from './classify-statement.js'
+import { findTargets, type TableName } from './classify-tables.js'
+
+export type { TableName }
+
+/** Says what the engine may do with a MySQL or MariaDB text. In doubt it errs towards `other` with `mayCommit`. */
+export const classify: (text: string) => Statement = cached((text) =>
+  classifyText((mode) => new MysqlScanner(text, mode), classifyStatement),
+)
+
+const targets = cached((text): { tables: readonly TableName[] | undefined } => {
+  const { kind, writes } = classify(text)
+  if (kind === 'write') return { tables: findTargets(text) }
+  return { tables: kind === 'other' || writes ? undefined : [] }
+})
+
+/**
+ * The tables that a text may write by name, or undefined when it does not tell. It cannot see what triggers write,
+ * nor what lies behind a view.
+ */
+export function writtenTables(text: string): readonly TableName[] | undefined {
+  return targets(text).tables
+}
