@@ -1,6 +1,6 @@
 import { HAPROXY_SETTINGS } from './profiles.js'
 import { attempt, ConfigError, quote, type Readings } from './reading.js'
-import { CONDITIONAL, PLACEHOLDER, TEMPLATED } from './templates.js'
+import { CONDITIONAL, HIDDEN, PLACEHOLDER, TEMPLATED } from './templates.js'
 
 export type CheckSetting = (typeof HAPROXY_SETTINGS)[number]
 
@@ -31,8 +31,7 @@ export function readCheckOptions(words: readonly string[], where: string, condit
         : attempt(() => ({ value: checkValue(name, words[index + 1] ?? '', where), source: where }))
     } else if (word === PLACEHOLDER && !TAKES_VALUE.has(words[index - 1] ?? '')) {
       // A template where an option belongs can hold any of them.
-      for (const hidden of HAPROXY_SETTINGS)
-        readings[hidden] = { problem: `${where}: ${hidden} may be in a template. Give the rendered file` }
+      for (const hidden of HAPROXY_SETTINGS) readings[hidden] = { problem: `${where}: ${hidden} ${HIDDEN}` }
     }
   }
   return readings

@@ -2,7 +2,7 @@ import { readCheckOptions } from './haproxy-checks.js'
 import { HAPROXY_SETTINGS } from './profiles.js'
 import { ConfigError, type Findings, quote, type Reading, type Readings, type TextFile } from './reading.js'
 import { haproxyFallback } from './settings.js'
-import { maskTemplates } from './templates.js'
+import { maskTemplates, PLACEHOLDER } from './templates.js'
 
 interface Server {
   readonly where: string
@@ -53,6 +53,8 @@ function apply(section: Section, [keyword, ...rest]: string[], where: string, co
     section.path = rest[rest.indexOf('uri') + 1]
   } else if (keyword === 'default-server') {
     section.defaultServer = withOptions(section.defaultServer, rest, where, conditional)
+  } else if (keyword === PLACEHOLDER) {
+    section.defaultServer = withOptions(section.defaultServer, [keyword], where, conditional)
   } else if (keyword === 'server' || keyword === 'server-template') {
     // A server under a condition or loop still has its own timings whenever it is there.
     section.servers.push(withOptions(section.defaultServer, rest.slice(keyword === 'server' ? 2 : 3), where, false))

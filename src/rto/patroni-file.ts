@@ -65,7 +65,7 @@ export function readPatroni(file: TextFile): Findings {
     })
   }
 
-  const pause = section?.get('pause')
+  const pause = section?.entries.find(({ key }) => key === 'pause')
   if (pause && attempt(() => pause.value) === true) {
     notes.push(`${pause.where}: the cluster is paused, so nothing fails over until \`patronictl resume\`.`)
   }

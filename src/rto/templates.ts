@@ -7,11 +7,14 @@ export interface Untemplated {
   readonly conditional: ReadonlySet<number>
 }
 
-const EXPRESSION = /\{\{.{0,300}?\}\}|\$\{.{0,300}?\}|<%=.{0,300}?%>/g
-const STATEMENT = /\{%.{0,2000}%\}/
-/** A whole line of Jinja, Go, Terraform or ERB control flow, or one of HAProxy's own conditions. */
-const CONTROL_LINE = /^(?:\{%.*%\}|\{\{[^}]*\}\}|\{#.*#\}|%\{.*\}|<%.*%>|\.(?:if|elif|else|endif)\b.*)$/
+const EXPRESSION = /\{\{.{0,500}?\}\}|\$\{.{0,500}?\}|<%=.{0,500}?%>/g
+const STATEMENTS = /\{%.{0,2000}%\}/
+/** Control flow that opens a line: Jinja's, Terraform's, ERB's, Go's or HAProxy's own. */
+const LEADING_CONTROL =
+  /^(\s*)(?:\{%(?![-+]? *include).*?%\}|\{#.*?#\}|%\{.*?\}|<%(?!=).*?%>|\{\{-? *(?:if|else|range|with|end)\b.*?\}\}|\.(?:if|elif|else|endif)\b.*)/
 const BLOCK_WORD = /(?:\{%|\{\{|%\{|<%|^\.)[-~+]? *(if|for|range|with|end(?:if|for|with)?)\b/g
+/** Longer lines are data, such as keys and certificates, and searching them would be slow. */
+const LONGEST_LINE = 4000
 
 /**
  * Makes a template parse, line for line, so that its literal timings can still be read and the others can be named.
@@ -20,14 +23,17 @@ export function maskTemplates(text: string): Untemplated {
   const conditional = new Set<number>()
   let depth = 0
   const lines = text.split('\n').map((line, index) => {
-    const trimmed = line.trim()
-    for (const [, word] of trimmed.matchAll(BLOCK_WORD)) depth = Math.max(0, depth + (word?.startsWith('end') ? -1 : 1))
-    if (CONTROL_LINE.test(trimmed)) return ''
-    if (depth > 0) conditional.add(index + 1)
-    return line.replace(STATEMENT, () => PLACEHOLDER).replace(EXPRESSION, () => PLACEHOLDER)
+    if (line.length > LONGEST_LINE) return line
+    let rest = line
+    while (LEADING_CONTROL.test(rest)) rest = rest.replace(LEADING_CONTROL, '$1')
+    if (depth > 0 || rest !== line) conditional.add(index + 1)
+    for (const [, word] of line.trim().matchAll(BLOCK_WORD))
+      depth = Math.max(0, depth + (word?.startsWith('end') ? -1 : 1))
+    return rest.replace(STATEMENTS, () => PLACEHOLDER).replace(EXPRESSION, () => PLACEHOLDER)
   })
   return { lines, conditional }
 }
 
 export const TEMPLATED = 'is a template or a variable, not a value. Give the rendered file'
 export const CONDITIONAL = 'is set under a condition. Give the rendered file'
+export const HIDDEN = 'may be set by the template here. Give the rendered file'

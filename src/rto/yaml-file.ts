@@ -1,12 +1,17 @@
 import { type Document, isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument } from 'yaml'
 import { ConfigError, quote, type TextFile } from './reading.js'
-import { CONDITIONAL, maskTemplates, TEMPLATED } from './templates.js'
+import { CONDITIONAL, HIDDEN, maskTemplates, PLACEHOLDER, TEMPLATED } from './templates.js'
 
 interface Origin {
   readonly name: string
   readonly document: Document
   readonly lines: LineCounter
   readonly conditional: ReadonlySet<number>
+}
+
+/** A template on a line of its own can expand to any keys. It is kept as an entry, which `get` will notice. */
+function asEntry(line: string): string {
+  return line.trim() === PLACEHOLDER ? `${line.trimEnd()}:` : line
 }
 
 /** A place in a YAML file that knows its line, and sees through anchors and merge keys. */
@@ -28,7 +33,7 @@ export class YamlNode {
     const lines = new LineCounter()
     // Patroni and Ansible read YAML 1.1, in which 030 is octal and 1_000 is a number.
     const options = { version: '1.1', uniqueKeys: false, prettyErrors: false, lineCounter: lines } as const
-    const document = parseDocument(masked.join('\n'), options)
+    const document = parseDocument(masked.map(asEntry).join('\n'), options)
     const [error] = document.errors
     if (error) {
       // The parser's own message can quote the file, passwords included.
@@ -75,6 +80,8 @@ export class YamlNode {
     const rival = repeats.find((entry) => String(entry.#node) !== String((first as YamlNode).#node))
     if (first && rival) throw rival.error(`is also set, differently, on line ${first.#line}. Remove one`)
     if (first) return first
+    const template = entries.find((entry) => entry.key === PLACEHOLDER)
+    if (template) throw new ConfigError(`${template.where}: ${key} ${HIDDEN}`)
     for (const merge of entries.filter((entry) => entry.key === '<<')) {
       for (const base of merge.isMap ? [merge] : merge.items) {
         const found = base.#find(key, seen)
