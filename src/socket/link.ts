@@ -1,0 +1,32 @@
+import type { Body } from './byte-buffer.js'
+import type { Fault } from './errors.js'
+
+/** What a link takes before it is `full`. Small, because a ping waits behind it. */
+export const LINK_BUFFER_BYTES = 128 * 1024
+
+/** One socket of any transport, carrying whole messages. It never reconnects. */
+export interface Link {
+  /** Whether to hold further messages until `drain`. */
+  readonly full: boolean
+  /** Done with `body` when it returns, so the caller may change it. */
+  write(body: Body, bytes: number): void
+  /** Only on transports with pings of their own. */
+  ping?(serial: number): void
+  pause(): void
+  resume(): void
+  /** Starts an orderly shutdown. */
+  end(): void
+  destroy(): void
+}
+
+/** None is called from a link's constructor. Any may be called after `ended` or `destroy`. */
+export interface LinkEvents {
+  connected(): void
+  /** Any bytes at all arrived. */
+  alive(bytes: number): void
+  message(message: unknown, size: number): void
+  pong(serial: number): void
+  drain(): void
+  /** `orderly`: the peer closed in answer to our `end`, so it has read everything. */
+  ended(fault: Fault, orderly?: boolean): void
+}

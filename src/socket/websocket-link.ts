@@ -1,0 +1,130 @@
+import type { Socket } from 'node:net'
+import type { ClientOptions, WebSocket } from 'ws'
+import type { WebSocketAddress } from './address.js'
+import type { Body } from './byte-buffer.js'
+import { type Fault, FrameTooLargeError, faultFrom } from './errors.js'
+import { LINK_BUFFER_BYTES, type Link, type LinkEvents } from './link.js'
+import type { Settings } from './settings.js'
+import { loadWs } from './transport.js'
+
+const NORMAL_CLOSURE = 1000
+const NO_CLOSE_FRAME = 1006
+
+/** A WebSocket, through `ws`. The messages of one tick are gathered into one write. */
+export class WebSocketLink implements Link {
+  readonly #events: LinkEvents
+  #ws: WebSocket | undefined
+  /** Set once connected. */
+  #socket: Socket | undefined
+  #compressing = false
+  #corked = false
+  #full = false
+  #ending = false
+  #destroyed = false
+
+  constructor(address: WebSocketAddress, settings: Settings, events: LinkEvents) {
+    this.#events = events
+    this.#dial(address, settings).catch((error) => events.ended(faultFrom('connect', 'could not connect', error)))
+  }
+
+  get full(): boolean {
+    return this.#full
+  }
+
+  write(body: Body, bytes: number): void {
+    const ws = this.#ws as WebSocket
+    // Masking copies the bytes at once, but compression reads them later.
+    const data = this.#compressing && typeof body !== 'string' ? Buffer.from(body) : body
+    if (!this.#corked) {
+      this.#corked = true
+      this.#socket?.cork()
+      process.nextTick(this.#uncork)
+    }
+    if (this.#full || ws.bufferedAmount + bytes < LINK_BUFFER_BYTES) {
+      ws.send(data)
+      return
+    }
+    this.#full = true
+    ws.send(data, this.#written)
+  }
+
+  ping(serial: number): void {
+    this.#ws?.ping(String(serial))
+  }
+
+  pause(): void {
+    this.#ws?.pause()
+  }
+
+  resume(): void {
+    this.#ws?.resume()
+  }
+
+  end(): void {
+    this.#ending = true
+    this.#ws?.close(NORMAL_CLOSURE)
+  }
+
+  destroy(): void {
+    this.#destroyed = true
+    this.#uncork()
+    this.#ws?.terminate()
+  }
+
+  async #dial(address: WebSocketAddress, { transport, maxFrameBytes }: Settings): Promise<void> {
+    const { protocols = [], headers, query = {}, perMessageDeflate = false } = await transport.ws()
+    if (this.#destroyed) return
+    const url = new URL(address.url)
+    for (const [name, value] of Object.entries(query)) url.searchParams.set(name, value)
+    const options = { ...transport.net, ...transport.tls, headers, perMessageDeflate, maxPayload: maxFrameBytes }
+    const ws = new (loadWs())(url, [protocols].flat(), options as ClientOptions)
+    const events = this.#events
+    this.#ws = ws
+
+    ws.once('upgrade', ({ socket }) => {
+      ws.once('open', () => {
+        this.#socket = socket
+        this.#compressing = ws.extensions !== ''
+        transport.tune(socket)
+        // Bytes, not messages: one large message can take longer than the whole heartbeat. `ws` must come second,
+        // or the last bytes of a link would be counted after its end.
+        socket.prependListener('data', (chunk: Buffer) => events.alive(chunk.length))
+        events.connected()
+      })
+    })
+    ws.on('message', (data: Buffer, isBinary) => events.message(isBinary ? data : data.toString(), data.length))
+    ws.on('pong', (data) => events.pong(Number(data.toString())))
+    ws.on('error', (error) => events.ended(this.#fault(error, maxFrameBytes)))
+    ws.on('close', (closeCode, reason) => {
+      if (closeCode === NO_CLOSE_FRAME) {
+        events.ended({ reason: 'reset', detail: 'the connection ended with no close frame', closeCode })
+        return
+      }
+      const detail = `the peer closed the connection with code ${closeCode}`
+      const echoed = this.#ending && (closeCode === NORMAL_CLOSURE || closeCode === 1005)
+      events.ended({ reason: 'closed', detail, closeCode, closeReason: reason.toString() }, echoed)
+    })
+  }
+
+  #fault(error: NodeJS.ErrnoException, limit: number): Fault {
+    if (!this.#socket) return faultFrom('connect', 'could not connect', error)
+    const tooLarge = /^WS_ERR_UNSUPPORTED_(MESSAGE|DATA_PAYLOAD)_LENGTH$/.test(error.code ?? '')
+    return faultFrom(
+      'protocol',
+      'the peer broke the WebSocket protocol',
+      tooLarge ? new FrameTooLargeError(limit) : error,
+    )
+  }
+
+  readonly #uncork = (): void => {
+    if (!this.#corked) return
+    this.#corked = false
+    this.#socket?.uncork()
+  }
+
+  readonly #written = (error?: Error): void => {
+    if (error) return
+    this.#full = false
+    this.#events.drain()
+  }
+}
