@@ -76,10 +76,15 @@ function joinKeys(keys: readonly (string | null)[]): string | null {
 
 /** An answer that is safe whichever of two readings the server takes. */
 export function either(a: Statement, b: Statement): Statement {
-  const shape = (s: Statement): string => JSON.stringify([s.kind, s.chains, s.writes, s.setting, s.savepoint])
+  const shape = (s: Statement): string => JSON.stringify([s.kind, s.chains, s.setting, s.savepoint])
   if (shape(a) === shape(b)) {
     const { countOnly, ...common } = a
-    return { ...common, ...both(a, b), ...(countOnly && b.countOnly && { countOnly }) }
+    return {
+      ...common,
+      ...both(a, b),
+      ...(b.writes && { writes: true }),
+      ...(countOnly && b.countOnly && { countOnly }),
+    }
   }
   let sum = both(a, b, a.kind === b.kind ? OTHER.kind : undefined)
   for (const { kind, setting, savepoint } of [a, b]) {

@@ -60,6 +60,10 @@ export class MysqlScanner extends Scanner {
       case '[':
         // MariaDB's MSSQL mode quotes names so.
         return this.fail()
+      case '{':
+        // An ODBC escape, in which a call can follow a name.
+        this.obscure = true
+        return mark
       default:
         return mark
     }

@@ -29,7 +29,7 @@ const VOCABULARY: Vocabulary = {
     [releasing(NAMED_LOCK), 'release_lock release_all_locks'],
   ]),
   keywords: words(`all and as between binary by case decimal default distinct distinctrow div double else except exists
-    float from having high_priority in index intersect join key lateral like limit match not numeric on or over
+    float from having high_priority in index intersect join key lateral like limit match not numeric on or
     partition regexp returning rlike row select sql_big_result sql_calc_found_rows sql_small_result straight_join then
     union update using values varbinary varchar when where xor`),
   phrases: words(`member:of =:any <:any >:any =:some <:some >:some`),

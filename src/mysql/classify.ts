@@ -1,4 +1,5 @@
 import { cached } from '../engine/sql-cache.js'
+import { UNREPLAYABLE_SETTING } from '../engine/sql-effects.js'
 import { classifyText } from '../engine/sql-text.js'
 import type { Statement } from '../engine/statement.js'
 import { MysqlScanner } from './classify-scanner.js'
@@ -13,8 +14,10 @@ export const classify: (text: string) => Statement = cached((text) =>
 )
 
 const targets = cached((text): { tables: readonly TableName[] | undefined } => {
-  const { kind, writes } = classify(text)
-  if (kind === 'write') return { tables: findTargets(text) }
+  const { kind, writes, acquires } = classify(text)
+  // A setting among the writes may be a USE, which changes what the names mean.
+  const hasSetting = acquires?.some((hold) => hold.name === UNREPLAYABLE_SETTING)
+  if (kind === 'write') return { tables: hasSetting ? undefined : findTargets(text) }
   return { tables: kind === 'other' || writes ? undefined : [] }
 })
 

@@ -84,6 +84,8 @@ export class PgSurvey extends Survey<PgScanner> {
   /** Has a clause that the server refuses inside a transaction block, if the statement is DDL. */
   needsOwnTransaction = false
   #hasWith = false
+  /** The next UPDATE is that of FOR UPDATE. */
+  #inLockingClause = false
   #intoIsTarget = false
   /** Depths of the open `DISTINCT ON (` and `OPERATOR(`, after which an expression follows and not an alias. */
   readonly #prefixes: number[] = []
@@ -107,7 +109,8 @@ export class PgSurvey extends Survey<PgScanner> {
       case 'delete':
       case 'merge':
         // These are not reserved, so without a WITH they can only be column names.
-        if (before === END || (this.#hasWith && before !== 'as')) {
+        if (this.#inLockingClause && (before === 'for' || before === 'key')) this.#inLockingClause = false
+        else if (before === END || (this.#hasWith && before !== 'as')) {
           this.#intoIsTarget = (this.noteModification(before, depth) || before === '(') && sql.at('into')
         }
         break
@@ -116,8 +119,8 @@ export class PgSurvey extends Survey<PgScanner> {
         this.#intoIsTarget = false
         break
       case 'for':
-        if (sql.accept('no')) sql.accept('key')
-        if (sql.accept('update') || sql.accept('share') || this.#atKeyShare()) this.note(PRIMARY_READ)
+        this.#inLockingClause = sql.at('update') || sql.at('no')
+        if (this.#inLockingClause || sql.at('share') || sql.at('key')) this.note(PRIMARY_READ)
         break
       case 'on':
         if (before === 'distinct' && sql.at('(')) this.#prefixes.push(depth)
@@ -161,11 +164,6 @@ export class PgSurvey extends Survey<PgScanner> {
   protected override onCall(name: string, isBuiltIn: boolean): void {
     if (name === 'set_config') this.#configs.push(this.sql.depth - 1)
     if (name !== 'set_config' || !isBuiltIn) super.onCall(name, isBuiltIn)
-  }
-
-  #atKeyShare(): boolean {
-    const { sql } = this
-    return sql.at('key') && sql.peek(() => sql.accept('key') && sql.at('share'))
   }
 
   #onSelectInto(): void {
