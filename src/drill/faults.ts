@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { LabCluster } from '../lab/cluster.js'
+import type { LabCluster, LabNode } from '../lab/cluster.js'
 import type { FaultProxy } from '../lab/fault-proxy.js'
+import type { MariaDbCluster } from '../lab/mariadb.js'
 
 /** What a fault can do to a trial. */
 export interface Stage<Cluster extends LabCluster = LabCluster> {
@@ -8,6 +9,8 @@ export interface Stage<Cluster extends LabCluster = LabCluster> {
   /** Those that the fault's `route` asked for. */
   readonly proxies: readonly FaultProxy[]
   readonly seed: number
+  /** The port through which a node is reached, behind those proxies. */
+  portOf(node: LabNode): number
   /** Marks a moment in the results and in live progress. */
   note(event: string): void
   /** Waits as long as a cluster manager would take to notice. */
@@ -100,7 +103,7 @@ export const FAULTS = {
       for (const proxy of stage.proxies) proxy.silence()
       await killPrimary(stage)
       await failOver(stage)
-      for (const proxy of stage.proxies) proxy.retarget(stage.cluster.primary.port)
+      for (const proxy of stage.proxies) proxy.retarget(stage.portOf(stage.cluster.primary))
       stage.note('address moved')
       // No client could reach the new primary before.
       return Date.now()
@@ -123,3 +126,17 @@ export const FAULTS = {
 } as const satisfies Record<string, Fault>
 
 export type FaultName = keyof typeof FAULTS
+
+export const MARIADB_FAULTS = {
+  ...FAULTS,
+  'read-only': {
+    summary: 'the primary turns read-only, with its connections open',
+    route: 'direct',
+    async strike(stage) {
+      stage.note('primary read-only')
+      await stage.cluster.primary.makeReadOnly()
+      await stage.cluster.standby.catchUp()
+      return failOver(stage)
+    },
+  },
+} as const satisfies Record<string, Fault<MariaDbCluster>>

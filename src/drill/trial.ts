@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { LabCluster } from '../lab/cluster.js'
+import type { LabCluster, LabNode } from '../lab/cluster.js'
 import { type FaultProxy, startFaultProxy } from '../lab/fault-proxy.js'
 import { waitUntil, within } from '../lab/wait.js'
 import { type Audit, audit, createOrdersSql } from './audit.js'
@@ -42,6 +42,8 @@ export interface TrialOptions extends WorkloadOptions {
   readonly seed?: number
   /** An existing table with a `token` column, for all contenders. By default each gets a new one. */
   readonly table?: string
+  /** The port through which a node is reached, such as HAProxy's for all, or each node's PgBouncer. Default: its own. */
+  readonly via?: (node: LabNode) => number
   /** Called ten times a second, and at each event, with one entry for each contender. */
   readonly onProgress?: (event: string, contenders: readonly ContenderProgress[]) => void
 }
@@ -87,7 +89,9 @@ class Trial<Cluster extends LabCluster> {
   readonly #fault: Fault<Cluster>
   readonly #options: TrialOptions
   readonly #patience: number
-  readonly #proxies: FaultProxy[] = []
+  /** By the port that they first forwarded to. */
+  readonly #proxies = new Map<number, FaultProxy>()
+  readonly #via: (node: LabNode) => number
   readonly #entrants: Entrant[] = []
   readonly #events: { at: number; event: string }[] = []
   #runners: Runner[] = []
@@ -98,6 +102,7 @@ class Trial<Cluster extends LabCluster> {
     this.#cluster = cluster
     this.#fault = fault
     this.#options = options
+    this.#via = options.via ?? ((node) => node.port)
     this.#patience = options.patience ?? 20_000
   }
 
@@ -105,8 +110,8 @@ class Trial<Cluster extends LabCluster> {
     const cluster = this.#cluster
     await cluster.heal()
     const proxied = { direct: [], proxied: cluster.nodes, 'single-address': [cluster.primary] }[this.#fault.route]
-    for (const node of proxied) this.#proxies.push(await startFaultProxy({ target: node.port }))
-    const url = cluster.urlFor(...this.#ports())
+    for (const target of new Set(proxied.map(this.#via))) this.#proxies.set(target, await startFaultProxy({ target }))
+    const url = cluster.urlFor(...new Set(cluster.nodes.map((node) => this.#portOf(node))))
     const primaryUrl = cluster.urlFor(this.#portOf(cluster.primary))
     for (const contender of contenders) {
       const table = this.#options.table ?? `orders_${randomBytes(4).toString('hex')}`
@@ -140,15 +145,13 @@ class Trial<Cluster extends LabCluster> {
     for (const { workload } of this.#runners) workload.stop()
     // A pool with hung calls never ends.
     await within(END_TIMEOUT, Promise.allSettled(this.#entrants.map(async ({ client }) => client.end())))
-    await Promise.all(this.#proxies.map((proxy) => proxy.stop()))
+    await Promise.all([...this.#proxies.values()].map((proxy) => proxy.stop()))
   }
 
-  #ports(): number[] {
-    return (this.#fault.route === 'direct' ? this.#cluster.nodes : this.#proxies).map(({ port }) => port)
-  }
-
-  #portOf(node: Cluster['primary']): number {
-    return this.#ports()[this.#fault.route === 'single-address' ? 0 : this.#cluster.nodes.indexOf(node)] as number
+  /** The port that clients dial for a node. */
+  #portOf(node: LabNode): number {
+    const [first] = this.#proxies.values()
+    return (this.#proxies.get(this.#via(node)) ?? first)?.port ?? this.#via(node)
   }
 
   #start(entrant: Entrant): Runner {
@@ -178,7 +181,8 @@ class Trial<Cluster extends LabCluster> {
     }
     return {
       cluster: this.#cluster,
-      proxies: this.#proxies,
+      proxies: [...this.#proxies.values()],
+      portOf: this.#via,
       seed: this.#options.seed ?? 1,
       note,
       outage: () => sleep(this.#options.outage ?? 300),

@@ -10,6 +10,14 @@ export type Settings = Readonly<Record<string, string | number | boolean>>
 /** The name of the application's user, and of the one database that it has rights on. */
 export const APP = 'app'
 
+/** A proxy in front of a cluster. */
+export interface Endpoint {
+  readonly port: number
+  /** The application's URL through it. */
+  readonly url: string
+  stop(): Promise<void>
+}
+
 export interface RestartOptions {
   /** Come back read-only and follow nobody, as a demoted primary does until it has rejoined. */
   readonly asStandby?: boolean
@@ -30,6 +38,11 @@ export abstract class LabNode {
   /** Running and not frozen. */
   get answers(): boolean {
     return this.server?.running === true && !this.#frozen
+  }
+
+  protected get running(): LabProcess {
+    if (!this.server) throw new Error(`${this.name} was never started`)
+    return this.server
   }
 
   /** kill -9 of all its processes. */

@@ -1,6 +1,5 @@
 import pg from 'pg'
 import { APP, type LabCluster, LabNode, type RestartOptions, type Row, type Settings } from './cluster.js'
-import type { LabProcess } from './lab-process.js'
 import { removeFolder } from './leftovers.js'
 import { programPath } from './programs.js'
 
@@ -35,7 +34,7 @@ export class PostgresNode extends LabNode {
   /** Changes settings, and resolves once new connections have them. They last through restarts. */
   async set(settings: Settings): Promise<void> {
     const revision = this.#configure(settings)
-    this.#running.signal('SIGHUP')
+    this.running.signal('SIGHUP')
     await this.#until('to reload', `SELECT current_setting('lab.revision')::int >= ${revision}`)
   }
 
@@ -132,11 +131,6 @@ export class PostgresNode extends LabNode {
     }
   }
 
-  get #running(): LabProcess {
-    if (!this.server) throw new Error(`${this.name} was never started`)
-    return this.server
-  }
-
   #followers(): PostgresNode[] {
     return this.#cluster.nodes.filter((node) => node.answers && node.#upstream === this)
   }
@@ -180,7 +174,7 @@ export class PostgresNode extends LabNode {
 
   /** The server's own log gives a time that does not depend on when we look. */
   async #logged(message: string): Promise<number> {
-    const server = this.#running
+    const server = this.running
     const line = new RegExp(`^(\\d+\\.\\d+) LOG:  ${message}`, 'm')
     const match = await server.waitUntil(`${this.name} to log ${message}`, () => line.exec(server.output()), {
       interval: 5,
@@ -189,7 +183,7 @@ export class PostgresNode extends LabNode {
   }
 
   async #until(what: string, condition: string): Promise<void> {
-    await this.#running.waitUntil(`${this.name} ${what}`, () => this.administer(condition))
+    await this.running.waitUntil(`${this.name} ${what}`, () => this.administer(condition))
   }
 
   async #withClient<T>(user: string, database: string, work: (client: pg.Client) => Promise<T>): Promise<T> {

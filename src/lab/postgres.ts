@@ -22,6 +22,9 @@ export interface PostgresOptions {
   readonly settings?: Settings
 }
 
+/** May log in without a password, once a load balancer has created it for its health check. */
+export const HEALTH_ROLE = 'health_check'
+
 /** Small and quick to start, and safe to kill -9. */
 export const POSTGRES_SETTINGS: Settings = {
   shared_buffers: '16MB',
@@ -43,7 +46,12 @@ export async function startPostgres(options: PostgresOptions = {}): Promise<Post
     const parameters = certificate && `?sslmode=verify-full&sslrootcert=${encodeURIComponent(certificate.certFile)}`
     const cluster: PostgresCluster = new LabCluster(sandbox, 'postgres', certificate, parameters)
     // Unix sockets lie in the private folder, so the lab and the standbys can use them without a password.
-    const access = `local all all trust\nlocal replication all trust\n${tls ? 'hostssl' : 'host'} all all ${LOOPBACK}/32 ${auth}\n`
+    const access = [
+      'local all all trust',
+      'local replication all trust',
+      `host postgres ${HEALTH_ROLE} ${LOOPBACK}/32 trust`,
+      `${tls ? 'hostssl' : 'host'} all all ${LOOPBACK}/32 ${auth}\n`,
+    ].join('\n')
     const settings: Settings = {
       ...POSTGRES_SETTINGS,
       listen_addresses: LOOPBACK,
