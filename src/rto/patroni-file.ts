@@ -4,7 +4,8 @@ import { YamlNode } from './yaml-file.js'
 
 /** Keys that only a node's own patroni.yml has. */
 const LOCAL_KEYS = ['bootstrap', 'scope', 'restapi', 'etcd', 'etcd3', 'consul', 'zookeeper', 'kubernetes', 'raft']
-const TIMING_KEYS = [...PATRONI_SETTINGS, 'master_start_timeout']
+const FORMER_NAME = 'master_start_timeout'
+const TIMING_KEYS = [...PATRONI_SETTINGS, FORMER_NAME]
 const DYNAMIC_KEYS = [...TIMING_KEYS, 'maximum_lag_on_failover', 'synchronous_mode', 'failsafe_mode', 'slots', 'pause']
 
 function looksDynamic(root: YamlNode): boolean {
@@ -17,7 +18,7 @@ function looksDynamic(root: YamlNode): boolean {
 
 /** Finds the map that holds the cluster's dynamic configuration, if the file has one. */
 function dynamicSection(file: TextFile, notes: string[]): YamlNode | undefined {
-  const root = YamlNode.parse(file)
+  const root = YamlNode.parse(file, notes)
   if (!root.entries.some(({ key }) => LOCAL_KEYS.includes(key))) {
     if (looksDynamic(root)) return root
     throw new ConfigError(`${file.name} is neither a patroni.yml nor the output of \`patronictl show-config\``)
@@ -54,9 +55,10 @@ export function readPatroni(file: TextFile): Findings {
   }
   const find = (name: string): YamlNode | undefined => {
     const node = section?.get(name)
-    const former = name === 'primary_start_timeout' ? section?.get('master_start_timeout') : undefined
-    if (node && former) notes.push(`${former.where}: Patroni ignores ${former.key}, because ${name} is set.`)
-    return node ?? former
+    if (name !== 'primary_start_timeout') return node
+    const former = section?.entries.find(({ key }) => key === FORMER_NAME)
+    if (node && former) notes.push(`${former.where}: Patroni ignores ${FORMER_NAME}, because ${name} is set.`)
+    return node ?? section?.get(FORMER_NAME)
   }
   for (const name of PATRONI_SETTINGS) {
     readings[name] = attempt(() => {

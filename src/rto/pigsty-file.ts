@@ -40,8 +40,8 @@ function* clustersIn(group: YamlNode, outer: Scope, depth: number = 0): Generato
   for (const child of group.get('children')?.entries ?? []) yield* clustersIn(child, scope, depth + 1)
 }
 
-function findClusters(file: TextFile): Map<string, Scope> {
-  const root = YamlNode.parse(file)
+function findClusters(file: TextFile, notes: string[]): Map<string, Scope> {
+  const root = YamlNode.parse(file, notes)
   const clusters = new Map(root.entries.flatMap((group) => [...clustersIn(group, [])]))
   if (clusters.size > 0) return clusters
   // A file of variables, or an inventory that has no cluster yet.
@@ -106,21 +106,22 @@ function withServiceOptions(scope: Scope, readings: Readings): Readings {
   return { ...readings, ...cleared, ...readCheckOptions(String(options.value).split(/\s+/), options.where) }
 }
 
-function readCluster(scope: Scope): Findings {
-  const notes: string[] = []
+function readCluster(scope: Scope, fileNotes: readonly string[]): Findings {
+  const notes = [...fileNotes]
   return { readings: withServiceOptions(scope, readRto(scope, notes)), notes }
 }
 
 /** Reads a Pigsty inventory (pigsty.yml), or a file of its variables. */
 export function readPigsty(file: TextFile, wanted?: string): Findings {
-  const clusters = findClusters(file)
+  const notes: string[] = []
+  const clusters = findClusters(file, notes)
   const names = [...clusters.keys()].map(quote).join(', ')
   if (wanted !== undefined) {
     const scope = clusters.get(wanted)
-    if (scope) return readCluster(scope)
+    if (scope) return readCluster(scope, notes)
     throw new ConfigError(`${file.name} has no cluster ${quote(wanted)}. It has: ${names}`)
   }
-  const all = [...clusters.values()].map(readCluster)
+  const all = [...clusters.values()].map((scope) => readCluster(scope, notes))
   const values = ({ readings }: Findings): string =>
     JSON.stringify(readings, (key, value) => (key === 'source' ? 0 : value))
   if (new Set(all.map(values)).size === 1) return all[0] as Findings

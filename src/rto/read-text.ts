@@ -19,6 +19,7 @@ async function collect(name: string, open: () => Promise<AsyncIterable<Uint8Arra
   }
   const text = new TextDecoder().decode(Buffer.concat(chunks))
   if (text.includes('\0')) throw new ConfigError(`${name} is not UTF-8 text. Save it as UTF-8.`)
+  if (text.trim() === '') throw new ConfigError(`${name} is empty`)
   return { name, text: text.replace(/\r\n?/g, '\n') }
 }
 

@@ -14,6 +14,13 @@ function asEntry(line: string): string {
   return line.trim() === PLACEHOLDER ? `${line.trimEnd()}:` : line
 }
 
+/** Tabs alone show the nesting plainly. Mixed with spaces they do not, and the parser refuses them. */
+function expandTabs({ name, text }: TextFile, notes: string[]): string {
+  if (!/^\t+[^\s#]/m.test(text) || /^ +[^\s#]/m.test(text) || /^\s*\{/.test(text)) return text
+  notes.push(`${name} is indented with tabs, which Patroni and Ansible refuse. Use spaces.`)
+  return text.replace(/^\t+/gm, (tabs) => '  '.repeat(tabs.length))
+}
+
 /** A place in a YAML file that knows its line, and sees through anchors and merge keys. */
 export class YamlNode {
   readonly key: string
@@ -28,8 +35,9 @@ export class YamlNode {
     this.#line = origin.lines.linePos((at as Node | null)?.range?.[0] ?? 0).line
   }
 
-  static parse({ name, text }: TextFile): YamlNode {
-    const { lines: masked, conditional } = maskTemplates(text)
+  static parse(file: TextFile, notes: string[]): YamlNode {
+    const { name } = file
+    const { lines: masked, conditional } = maskTemplates(expandTabs(file, notes))
     const lines = new LineCounter()
     // Patroni and Ansible read YAML 1.1, in which 030 is octal and 1_000 is a number.
     const options = { version: '1.1', uniqueKeys: false, prettyErrors: false, lineCounter: lines } as const
@@ -37,8 +45,11 @@ export class YamlNode {
     const [error] = document.errors
     if (error) {
       // The parser's own message can quote the file, passwords included.
-      const why = error.code.toLowerCase().replaceAll('_', ' ')
-      throw new ConfigError(`${name}:${lines.linePos(error.pos[0]).line}: not valid YAML (${why})`)
+      const { line } = lines.linePos(error.pos[0])
+      const why = masked[line - 1]?.includes('\u00a0')
+        ? 'a no-break space'
+        : error.code.toLowerCase().replaceAll('_', ' ')
+      throw new ConfigError(`${name}:${line}: not valid YAML (${why})`)
     }
     return new YamlNode({ name, document, lines, conditional }, '', document.contents, document.contents)
   }
