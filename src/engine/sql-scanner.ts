@@ -1,3 +1,5 @@
+import { foldCase, foldedWord, isDigit, isWordPart } from './sql-words.js'
+
 // A token is an unquoted word in lower case, a punctuation mark, or one of these stand-ins, which no word can equal.
 export const END = ''
 /** A name that cannot be a keyword, because it is quoted or follows a dot. */
@@ -7,28 +9,8 @@ export const NUMBER = '#number'
 export const PARAMETER = '#parameter'
 
 const BACKSLASH = 92
-const NON_ASCII = /[\u0080-\uffff]/
-
-export function words(list: string): ReadonlySet<string> {
-  return new Set(list.trim().split(/\s+/))
-}
-
-export function isDigit(code: number): boolean {
-  return code >= 48 && code <= 57
-}
-
-export function isLetter(code: number): boolean {
-  return (code >= 97 && code <= 122) || (code >= 65 && code <= 90) || code === 95 || code >= 128
-}
-
-export function isWordPart(code: number): boolean {
-  return isLetter(code) || isDigit(code) || code === 36
-}
-
-/** Servers fold ASCII only, while `toLowerCase` would turn the Kelvin sign into a k. */
-export function foldCase(word: string): string {
-  return NON_ASCII.test(word) ? word.replace(/[A-Z]+/g, (run) => run.toLowerCase()) : word.toLowerCase()
-}
+const CONSTANT = String.raw`(?:-?\d+(?:\.\d+)?|'[^'\\]*'|\$\d+|\?|NULL|null|DEFAULT|default|true|false)`
+const ROW_OF_CONSTANTS = new RegExp(String.raw`,[ \n]*\(${CONSTANT}(?:, ?${CONSTANT}){0,200}\)`, 'y')
 
 /** A cursor over SQL that holds one token at a time. It stops at each statement's end until told to go on. */
 export abstract class Scanner {
@@ -89,6 +71,11 @@ export abstract class Scanner {
     while (this.token !== END) this.#advance()
   }
 
+  /** On a closing parenthesis, passes the rows of a bulk INSERT that follow it, and stays on the last one's. */
+  skipConstantRows(): void {
+    while (this.code(this.end) === 44 && this.pass(ROW_OF_CONSTANTS, this.end)) this.start = this.end - 1
+  }
+
   /** Runs `look`, then returns to the current token. */
   peek<T>(look: () => T): T {
     const { token, previous, isName, start, end, depth, inExecutableComment } = this
@@ -136,20 +123,15 @@ export abstract class Scanner {
   protected word(): string {
     const { text, start } = this
     let end = start
-    let hasUpper = false
-    let all = 0
+    let hash = 0
     for (; end < text.length; end++) {
       const code = text.charCodeAt(end)
-      if (code >= 65 && code <= 90) hasUpper = true
-      else if (!isWordPart(code)) break
-      all |= code
+      if (!isWordPart(code)) break
+      hash = (hash * 31 + (code | 32)) & 0xffffff
     }
     this.end = end
     this.isName = true
-    if (this.previous === '.') return NAME
-    const word = text.slice(start, end)
-    if (!hasUpper) return word
-    return all < 128 ? word.toLowerCase() : foldCase(word)
+    return this.previous === '.' ? NAME : foldedWord(text, start, end, hash)
   }
 
   protected digitsEnd(from: number): number {

@@ -1,5 +1,6 @@
 import { both, OPAQUE_WRITE, READ, WRITE } from './sql-effects.js'
-import { END, NAME, NUMBER, PARAMETER, type Scanner, STRING, words } from './sql-scanner.js'
+import { END, NAME, NUMBER, PARAMETER, type Scanner, STRING } from './sql-scanner.js'
+import { words } from './sql-words.js'
 import type { Statement } from './statement.js'
 
 export interface Vocabulary {
@@ -54,6 +55,7 @@ export abstract class Survey<S extends Scanner> {
       if (sql.isName) this.#onName()
       else {
         this.onSymbol(sql.token)
+        if (sql.at(')')) sql.skipConstantRows()
         sql.take()
       }
     }

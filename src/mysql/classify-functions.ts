@@ -1,4 +1,4 @@
-import { words } from '../engine/sql-scanner.js'
+import { words } from '../engine/sql-words.js'
 
 /** Built-in functions of MySQL and MariaDB whose result follows from their arguments. */
 export const DETERMINISTIC_FUNCTIONS: ReadonlySet<string> = words(

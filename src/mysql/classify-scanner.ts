@@ -1,4 +1,5 @@
-import { END, isDigit, isLetter, isWordPart, NAME, NUMBER, PARAMETER, Scanner, STRING } from '../engine/sql-scanner.js'
+import { END, NAME, NUMBER, PARAMETER, Scanner, STRING } from '../engine/sql-scanner.js'
+import { isDigit, isLetter, isWordPart } from '../engine/sql-words.js'
 
 export const USER_VARIABLE = '@'
 export const SYSTEM_VARIABLE = '@@'

@@ -10,8 +10,9 @@ import {
   UNREPLAYABLE,
   UNRESTORABLE,
 } from '../engine/sql-effects.js'
-import { END, NAME, PARAMETER, STRING, words } from '../engine/sql-scanner.js'
+import { END, NAME, PARAMETER, STRING } from '../engine/sql-scanner.js'
 import { savepoint, transactionEnd } from '../engine/sql-transaction.js'
+import { words } from '../engine/sql-words.js'
 import type { Statement } from '../engine/statement.js'
 import type { MysqlScanner } from './classify-scanner.js'
 import { classifySet, setting } from './classify-settings.js'

@@ -8,8 +8,9 @@ import {
   UNREPLAYABLE,
   WRITE,
 } from '../engine/sql-effects.js'
-import { END, foldCase, words } from '../engine/sql-scanner.js'
+import { END } from '../engine/sql-scanner.js'
 import { Survey, type Vocabulary } from '../engine/sql-survey.js'
+import { foldCase, words } from '../engine/sql-words.js'
 import { DETERMINISTIC_FUNCTIONS, VARYING_FUNCTIONS } from './classify-functions.js'
 import { type MysqlScanner, SYSTEM_VARIABLE, USER_VARIABLE } from './classify-scanner.js'
 

@@ -1,5 +1,6 @@
-import { END, words } from '../engine/sql-scanner.js'
+import { END } from '../engine/sql-scanner.js'
 import { eachReading } from '../engine/sql-text.js'
+import { words } from '../engine/sql-words.js'
 import { MysqlScanner } from './classify-scanner.js'
 import { passTo } from './classify-statement.js'
 import { MysqlSurvey } from './classify-survey.js'

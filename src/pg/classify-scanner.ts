@@ -1,4 +1,5 @@
-import { END, isDigit, isLetter, NAME, PARAMETER, Scanner, STRING } from '../engine/sql-scanner.js'
+import { END, NAME, PARAMETER, Scanner, STRING } from '../engine/sql-scanner.js'
+import { isDigit, isLetter } from '../engine/sql-words.js'
 
 /** Mode bit: `standard_conforming_strings` is off. */
 const BACKSLASH_ESCAPES = 1

@@ -1,7 +1,8 @@
 import { joinSettings } from '../engine/sql-batch.js'
 import { acquiring, LOCAL, TEMPORARY_TABLE, UNREPLAYABLE } from '../engine/sql-effects.js'
-import { END, foldCase, NUMBER, PARAMETER, STRING, words } from '../engine/sql-scanner.js'
+import { END, NUMBER, PARAMETER, STRING } from '../engine/sql-scanner.js'
 import { transactionModesKey } from '../engine/sql-transaction.js'
+import { foldCase, words } from '../engine/sql-words.js'
 import type { SettingChange, Statement } from '../engine/statement.js'
 import type { PgScanner } from './classify-scanner.js'
 

@@ -9,8 +9,9 @@ import {
   UNREPLAYABLE,
   WRITE,
 } from '../engine/sql-effects.js'
-import { END, words } from '../engine/sql-scanner.js'
+import { END } from '../engine/sql-scanner.js'
 import { Survey, type Vocabulary } from '../engine/sql-survey.js'
+import { words } from '../engine/sql-words.js'
 import type { PgScanner } from './classify-scanner.js'
 import { PURE_FUNCTIONS } from './pure-functions.js'
 

@@ -62,6 +62,7 @@ describe('queries', () => {
       select 1 operator(pg_catalog.+) charge(1)
       select * from t, charge(a) as (b int)
       select filter(1)
+      values (1), (2, 'a'), (null, charge(1)), (3)
       select substring(a for share(1))
       execute plan(1)
       explain analyze select charge(1)`,

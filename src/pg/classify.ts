@@ -14,10 +14,11 @@ import {
   UNRESTORABLE,
   WRITE,
 } from '../engine/sql-effects.js'
-import { END, STRING, words } from '../engine/sql-scanner.js'
+import { END, STRING } from '../engine/sql-scanner.js'
 import { startsQuery } from '../engine/sql-survey.js'
 import { classifyText } from '../engine/sql-text.js'
 import { savepoint, transactionEnd } from '../engine/sql-transaction.js'
+import { words } from '../engine/sql-words.js'
 import type { Statement } from '../engine/statement.js'
 import { PgScanner } from './classify-scanner.js'
 import { classifyReset, classifySet, onlySetConfig } from './classify-settings.js'

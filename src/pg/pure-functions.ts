@@ -1,4 +1,4 @@
-import { words } from '../engine/sql-scanner.js'
+import { words } from '../engine/sql-words.js'
 
 /**
  * Built-in functions that are safe to call twice: those that `pg_proc` marks immutable or stable and that people call
