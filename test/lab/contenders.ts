@@ -14,7 +14,8 @@ function openPg({ primaryUrl, table }: Target, listens: boolean): OrderClient {
       url.port = String(port)
       pool.options.connectionString = url.href
     },
-    end: () => pool.end(),
+    // Not awaited: a pool with hung calls ends only with its server.
+    end: () => void pool.end(),
   }
 }
 
@@ -29,4 +30,6 @@ export const CONTENDERS: Contender[] = [
       return { ...client, write: (token, writer) => retry(() => client.write(token, writer), policy) }
     },
   },
+  // An impostor, for the demo to fail.
+  { name: 'ridethrough', open: (target) => openPg(target, true) },
 ]
