@@ -37,6 +37,8 @@ export interface Attempt {
 
 type Work<T> = (attempt: Attempt) => T | PromiseLike<T>
 
+const DEFAULT_BACKOFF = toBackoff()
+
 class RunningAttempt implements Attempt {
   readonly attempt: number
   readonly #endsAt: number
@@ -44,7 +46,7 @@ class RunningAttempt implements Attempt {
   #signal: AbortSignal | undefined
   #timer: NodeJS.Timeout | undefined
   #unwatch: (() => void) | undefined
-  #finished = false
+  #outcome: Promise<unknown> | undefined
 
   constructor(attempt: number, endsAt: number, outer: AbortSignal | undefined) {
     this.attempt = attempt
@@ -58,21 +60,31 @@ class RunningAttempt implements Attempt {
     return this.#signal
   }
 
-  finish(): void {
-    this.#finished = true
-    if (this.#timer) clearTimeout(this.#timer)
-    this.#unwatch?.()
+  run<T>(fn: Work<T>): Promise<T> {
+    const outcome = invoke(fn, this)
+    this.#outcome = outcome
+    if (this.#timer) this.#cleanUpAfterOutcome()
+    return outcome
+  }
+
+  #cleanUpAfterOutcome(): void {
+    const cleanUp = (): void => {
+      clearTimeout(this.#timer)
+      this.#unwatch?.()
+    }
+    this.#outcome?.then(cleanUp, cleanUp)
   }
 
   #makeSignal(): AbortSignal {
     const outer = this.#outer
-    const timed = this.#endsAt !== Infinity && !this.#finished
+    const timed = this.#endsAt !== Infinity
     if (outer && (!timed || outer.aborted)) return outer
     const controller = new AbortController()
     if (timed) {
       const expire = (): void => controller.abort(new DOMException('The retry deadline passed', 'TimeoutError'))
       this.#timer = setTimeout(expire, Math.max(0, Math.ceil(this.#endsAt - performance.now())))
       this.#unwatch = outer && onAbort(outer, () => controller.abort(outer.reason))
+      this.#cleanUpAfterOutcome()
     }
     return controller.signal
   }
@@ -104,7 +116,8 @@ export class RetryPolicy {
     if (signal?.aborted) return Promise.reject(signal.reason)
     this.#options.budget?.deposit()
     const endsAt = this.#deadline === Infinity ? Infinity : performance.now() + this.#deadline
-    return attemptOnce(fn, 1, endsAt, signal).then(undefined, (error) => this.#persist(fn, error, endsAt, signal))
+    const first = new RunningAttempt(1, endsAt, signal).run(fn)
+    return first.then(undefined, (error) => this.#persist(fn, error, endsAt, signal))
   }
 
   async #persist<T>(fn: Work<T>, firstError: unknown, endsAt: number, signal: AbortSignal | undefined): Promise<T> {
@@ -121,24 +134,12 @@ export class RetryPolicy {
       signal?.throwIfAborted()
       if (performance.now() > endsAt) throw error
       try {
-        return await attemptOnce(fn, attempt + 1, endsAt, signal)
+        return await new RunningAttempt(attempt + 1, endsAt, signal).run(fn)
       } catch (next) {
         error = next
       }
     }
   }
-}
-
-const DEFAULT_BACKOFF = toBackoff()
-
-function attemptOnce<T>(fn: Work<T>, number: number, endsAt: number, signal: AbortSignal | undefined): Promise<T> {
-  const attempt = new RunningAttempt(number, endsAt, signal)
-  const outcome = invoke(fn, attempt)
-  if (endsAt !== Infinity) {
-    const finish = (): void => attempt.finish()
-    outcome.then(finish, finish)
-  }
-  return outcome
 }
 
 /** Calls `fn` until it succeeds or a limit is reached. Only for work that is safe to repeat. */
