@@ -1,3 +1,4 @@
+import { domainToASCII } from 'node:url'
 import { OptionError } from '../policy/errors.js'
 import { refuse } from '../policy/options.js'
 
@@ -53,5 +54,8 @@ function parseAddress(name: string, value: unknown): Address {
   if (url.username || url.password || url.search || url.pathname.length > 1) {
     throw new OptionError(name, `must be only ${scheme}://host:port. Log in with the handshake option`)
   }
-  return { scheme, label, host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port) }
+  // URL only does this for the schemes that it knows.
+  const host = domainToASCII(url.hostname).replace(/^\[|\]$/g, '')
+  if (!host) throw new OptionError(name, 'must have a valid host name')
+  return { scheme, label, host, port: Number(url.port) }
 }

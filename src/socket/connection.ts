@@ -47,7 +47,7 @@ export class Connection {
 
   constructor(address: Address, settings: Settings, owner: ConnectionOwner) {
     this.address = address.label
-    this.inFlight = new InFlight(settings.maxQueueBytes)
+    this.inFlight = new InFlight(settings.heartbeat?.confirms ?? false)
     this.#settings = settings
     this.#owner = owner
     const events: LinkEvents = {
@@ -154,6 +154,7 @@ export class Connection {
     const over = 'the handshake is over: use the socket itself'
     return {
       address: this.address,
+      protocol: this.link.protocol,
       reconnected: this.#owner.counters.opens > 0,
       signal,
       send: (message) => {
@@ -172,7 +173,7 @@ export class Connection {
 
   #open(): void {
     if (this.#destroyed) return
-    const { heartbeat, framed, handshake } = this.#settings
+    const { heartbeat, handshake } = this.#settings
     this.#timer?.cancel()
     this.#handshake = undefined
     if (handshake) this.#early?.end(new Error('the handshake ended before a message came'))
@@ -182,7 +183,6 @@ export class Connection {
       new Pulse(heartbeat, {
         link: this.link,
         inFlight: this.inFlight,
-        framed,
         paused: () => this.#paused,
         roundTrip: (millis) => {
           this.#owner.counters.roundTrip = millis
@@ -208,9 +208,9 @@ export class Connection {
     const { heartbeat, framed, ack } = this.#settings
     let acknowledged: MessageId | undefined
     try {
-      // On a raw stream, data can look like a pong by chance.
-      if (heartbeat?.isPong && (framed || this.#pulse?.unanswered) && heartbeat.isPong(message)) {
-        this.#pulse?.pong()
+      // A handshake may want a pong for itself, and on a raw stream data can look like one by chance.
+      if (this.#pulse && (framed || this.#pulse.unanswered) && heartbeat?.isPong?.(message)) {
+        this.#pulse.pong()
         return
       }
       acknowledged = ack?.ackOf?.(message)

@@ -22,6 +22,8 @@ export interface SocketEvents<In, Out> {
 
 export interface OpenEvent {
   readonly address: string
+  /** The WebSocket subprotocol that the server chose, if any. */
+  readonly protocol: string | undefined
   /** Whether this socket has been open before. */
   readonly reconnected: boolean
   /** Milliseconds since the last connection was found to be lost, or since the socket was started. */

@@ -1,8 +1,7 @@
-const MAX_MESSAGES = 100_000
-
 /** The messages written to one connection that the peer has not been shown to have read. */
 export class InFlight {
   readonly #maxBytes: number
+  readonly #maxMessages: number
   #messages: unknown[] = []
   #sizes: number[] = []
   #head = 0
@@ -10,8 +9,10 @@ export class InFlight {
   #written = 0
   #confirmed = 0
 
-  constructor(maxBytes: number) {
-    this.#maxBytes = maxBytes
+  /** Where nothing is ever confirmed the list is always at its limit, so that limit is lower. */
+  constructor(confirmable: boolean) {
+    this.#maxBytes = (confirmable ? 16 : 1) * 1024 * 1024
+    this.#maxMessages = confirmable ? 100_000 : 10_000
   }
 
   /** How many were ever added: a position to hand to `confirm`. */
@@ -28,7 +29,7 @@ export class InFlight {
     this.#sizes.push(bytes)
     this.#bytes += bytes
     this.#written++
-    while (this.#bytes > this.#maxBytes || this.#kept > MAX_MESSAGES) this.#forgetOldest()
+    while ((this.#bytes > this.#maxBytes && this.#kept > 1) || this.#kept > this.#maxMessages) this.#forgetOldest()
   }
 
   confirm(position: number): void {

@@ -1,3 +1,4 @@
+import type { Socket } from 'node:net'
 import type { Body } from './byte-buffer.js'
 import type { Fault } from './errors.js'
 
@@ -8,6 +9,10 @@ export const LINK_BUFFER_BYTES = 128 * 1024
 export interface Link {
   /** Whether to hold further messages until `drain`. */
   readonly full: boolean
+  /** Set once connected. */
+  readonly socket: Socket | undefined
+  /** The WebSocket subprotocol that the server chose. */
+  readonly protocol?: string | undefined
   /** Done with `body` when it returns, so the caller may change it. */
   write(body: Body, bytes: number): void
   /** Only on transports with pings of their own. */

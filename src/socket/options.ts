@@ -57,6 +57,8 @@ export interface ReconnectOptions {
 
 export interface Handshake<In, Out> {
   readonly address: string
+  /** The WebSocket subprotocol that the server chose, if any. */
+  readonly protocol: string | undefined
   /** Whether this socket has been open before. */
   readonly reconnected: boolean
   /** Aborts if the connection ends before the hook does. */

@@ -5,12 +5,11 @@ import { type Fault, faultFrom } from './errors.js'
 import type { InFlight } from './in-flight.js'
 import type { Link } from './link.js'
 import type { HeartbeatSettings } from './settings.js'
+import { type Upload, uploadOf } from './upload.js'
 
 interface PulseOwner {
   readonly link: Link
   readonly inFlight: InFlight
-  /** Whether messages have edges, so that a pong can be told from other data that arrives with it. */
-  readonly framed: boolean
   /** We have stopped reading, so silence is our own doing. */
   paused(): boolean
   roundTrip(millis: number): void
@@ -26,10 +25,12 @@ export class Pulse {
   #pings = 0
   #pongs = 0
   #heardSincePing = false
+  /** As it stood at the last ping of this silence. */
+  #upload: Upload | undefined
   #awaited: { readonly serial: number; readonly position: number; readonly sentAt: number } | undefined
 
   constructor(settings: HeartbeatSettings, owner: PulseOwner) {
-    const { interval, misses, ping, isPong } = settings
+    const { interval, misses, confirms } = settings
     this.#settings = settings
     this.#owner = owner
     this.#heartbeat = new Heartbeat({
@@ -41,7 +42,7 @@ export class Pulse {
         owner.fail({ reason: 'heartbeat', detail })
       },
     })
-    if (ping === 'protocol' || (ping !== 'nothing' && isPong && owner.framed)) {
+    if (confirms) {
       // A busy link is never silent, and without a ping what it has sent would stay in doubt for ever.
       this.#receipts = setInterval(() => {
         if (this.#heardSincePing && owner.inFlight.count > 0) this.#ping()
@@ -55,6 +56,7 @@ export class Pulse {
 
   alive(): void {
     this.#heardSincePing = true
+    this.#upload = undefined
     this.#heartbeat.alive()
   }
 
@@ -75,10 +77,14 @@ export class Pulse {
   }
 
   #pingIntoSilence(): void {
-    const paused = this.#owner.paused()
-    if (paused) this.#heartbeat.alive()
-    // A paused reader still pings, so that the peer does not take us for dead.
-    if (!paused || !this.#owner.link.full) this.#ping()
+    const before = this.#upload
+    this.#upload = uploadOf(this.#owner.link.socket)
+    // A peer that is still working through a long upload has not reached our ping.
+    const uploading = this.#settings.ping !== 'nothing' && before?.blocked && this.#upload.taken > before.taken
+    const excused = uploading || this.#owner.paused()
+    if (excused) this.#heartbeat.alive()
+    // We ping even so, lest the peer take us for dead, unless the pings would only pile up.
+    if (!excused || !this.#upload.blocked) this.#ping()
   }
 
   #ping(): void {

@@ -5,6 +5,7 @@ export class Reader<In> {
   readonly #inbox: Inbox<In>
   readonly #onFlowChange: () => void
   #loops = 0
+  #skipped = 0
   #congested = false
 
   constructor(onFlowChange: () => void) {
@@ -25,12 +26,17 @@ export class Reader<In> {
     if (!inbox.full) return
     if (this.#loops > 0) this.#setCongested(true)
     // The latest are kept for a loop that starts late. A socket that only sends must go on reading pongs and acks.
-    else while (inbox.full && inbox.size > 1) inbox.shift()
+    else while (inbox.full && inbox.size > 1 && inbox.shift()) this.#skipped++
   }
 
   iterate(): AsyncIterableIterator<In> {
     let running = true
     this.#loops++
+    if (this.#skipped > 0) {
+      const problem = `this loop misses ${this.#skipped} messages that came while nothing was reading the socket`
+      process.emitWarning(`${problem}. Start it sooner.`, { code: 'RT_UNREAD' })
+      this.#skipped = 0
+    }
     const iterator: AsyncIterableIterator<In> = {
       [Symbol.asyncIterator]: () => iterator,
       next: () => {

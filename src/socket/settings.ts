@@ -19,6 +19,8 @@ export interface HeartbeatSettings {
   /** What we send into silence. */
   readonly ping: 'nothing' | 'protocol' | (() => Body)
   readonly isPong: ((message: unknown) => boolean) | undefined
+  /** Whether every pong is recognised, and so can serve as a receipt. */
+  readonly confirms: boolean
 }
 
 export interface AckSettings extends Omit<AckOptions<unknown, unknown>, 'timeout'> {
@@ -103,6 +105,7 @@ function parseHeartbeat(
     ...parseHeartbeatTiming(options),
     ping: passive ? 'nothing' : ping === undefined ? 'protocol' : parsePing(ping, framing),
     isPong: pong === undefined ? undefined : parsePong(pong, framing),
+    confirms: !passive && (ping === undefined || (pong !== undefined && (webSocket || framing !== RAW))),
   }
 }
 

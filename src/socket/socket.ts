@@ -4,6 +4,7 @@ import { type AwakeTimer, awakeTimeout } from '../policy/awake-timer.js'
 import { LONGEST_TIMER } from '../policy/duration.js'
 import { notify } from '../policy/invoke.js'
 import type { Address } from './address.js'
+import { Announcer } from './announcer.js'
 import { Connection, type ConnectionOwner } from './connection.js'
 import { GiveUpError, LinkError, SocketClosedError } from './errors.js'
 import { newCounters, type SocketEvents, type SocketStats, type Undelivered } from './events.js'
@@ -23,9 +24,7 @@ export class ReconnectingSocket<In = string | Buffer, Out = string | Uint8Array>
   readonly #outbox: Outbox
   readonly #reader = new Reader<In>(() => this.#connection?.updateFlow())
   readonly #gates = { opened: new Gate(), drained: new Gate(), flushed: new Gate(), closed: new Gate() }
-  /** Listeners run only once a change of state is complete, and in order, even if one of them causes another. */
-  readonly #announcements: (() => void)[] = []
-  #announcing = false
+  readonly #announcer = new Announcer()
   #state: State = { name: 'closed' }
   #connection: Connection | undefined
   #attempts = 0
@@ -168,7 +167,7 @@ export class ReconnectingSocket<In = string | Buffer, Out = string | Uint8Array>
     if (next === previous) return
     clearTimeout(this.#retryTimer)
     this.#closeTimer?.cancel()
-    if (next.name !== previous.name) this.#announce(() => this.emit('state', next.name))
+    if (next.name !== previous.name) this.#announcer.add(() => this.emit('state', next.name))
     if (next.name !== 'handshaking' && next.name !== 'open' && next.name !== 'closing') this.#disconnect(next, error)
     this.#enter(next, error)
     this.#progress()
@@ -186,7 +185,7 @@ export class ReconnectingSocket<In = string | Buffer, Out = string | Uint8Array>
     if (this.state === 'open' && next.name !== 'closed') {
       this.#counters.losses++
       this.#downSince = performance.now()
-      this.#announce(() => this.emit('lost', error))
+      this.#announcer.add(() => this.emit('lost', error))
     } else if (fault && this.state !== 'closing') this.#counters.failedAttempts++
     const inFlight = connection.inFlight.list()
     this.#report(inFlight, [], connection.inFlight.count - inFlight.length)
@@ -205,21 +204,22 @@ export class ReconnectingSocket<In = string | Buffer, Out = string | Uint8Array>
         const downtime = performance.now() - this.#downSince
         this.#outbox.attach(connection)
         this.#gates.opened.open()
-        this.#announce(() => this.emit('open', { address: connection.address, reconnected, downtime }))
+        const event = { address: connection.address, protocol: connection.link.protocol, reconnected, downtime }
+        this.#announcer.add(() => this.emit('open', event))
         break
       }
       case 'waiting': {
         const event = { error: error as LinkError, retry: state.retries, delay: state.delay }
         this.#retryTimer = setTimeout(() => this.#dispatch('waited'), Math.min(state.delay, LONGEST_TIMER))
-        this.#announce(() => this.#state === state && this.emit('retry', event))
+        this.#announcer.add(() => this.#state === state && this.emit('retry', event))
         break
       }
       case 'gave-up': {
         const gaveUp = new GiveUpError(state.failures, error as LinkError)
         this.#gaveUp = gaveUp
         this.#counters.giveUps++
-        this.#announce(() => this.emit('giveUp', gaveUp) || process.emitWarning(gaveUp))
-        this.#announce(() => this.#state === state && this.#stop())
+        this.#announcer.add(() => this.emit('giveUp', gaveUp) || process.emitWarning(gaveUp))
+        this.#announcer.add(() => this.#state === state && this.#stop())
         break
       }
       case 'closing':
@@ -230,7 +230,7 @@ export class ReconnectingSocket<In = string | Buffer, Out = string | Uint8Array>
         this.#gaveUp = undefined
         this.#stop()
         this.#gates.closed.open()
-        this.#announce(() => this.emit('close'))
+        this.#announcer.add(() => this.emit('close'))
     }
   }
 
@@ -265,17 +265,17 @@ export class ReconnectingSocket<In = string | Buffer, Out = string | Uint8Array>
     }
     if (!this.#stopped && this.#outbox.hasRoom) {
       this.#gates.drained.open()
-      if (this.#owesDrain) this.#announce(() => this.emit('drain'))
+      if (this.#owesDrain) this.#announcer.add(() => this.emit('drain'))
       this.#owesDrain = false
     }
-    this.#runAnnouncements()
+    this.#announcer.run()
   }
 
   #report(inFlight: unknown[], unsent: unknown[], inFlightOmitted: number): void {
     const doubtful = inFlight.length + inFlightOmitted
     if (doubtful + unsent.length === 0) return
     this.#counters.messagesUndelivered += doubtful + unsent.length
-    this.#announce(() => {
+    this.#announcer.add(() => {
       const report = { inFlight, inFlightOmitted, unsent, final: this.#stopped } as Undelivered<Out>
       if (this.emit('undelivered', report) || (this.#warned && unsent.length === 0)) return
       this.#warned = true
@@ -284,16 +284,5 @@ export class ReconnectingSocket<In = string | Buffer, Out = string | Uint8Array>
         code: 'RT_UNDELIVERED',
       })
     })
-  }
-
-  #announce(announcement: () => void): void {
-    this.#announcements.push(announcement)
-  }
-
-  #runAnnouncements(): void {
-    if (this.#announcing) return
-    this.#announcing = true
-    while (this.#announcements.length > 0) notify(this.#announcements.shift())
-    this.#announcing = false
   }
 }

@@ -18,7 +18,7 @@ function dial(address: StreamAddress, { net, tls }: Transport): Socket {
 
 /** TCP, TLS or a Unix socket. The messages of one tick are gathered into one write. */
 export class StreamLink implements Link {
-  readonly #socket: Socket
+  readonly socket: Socket
   readonly #framing: Framing
   readonly #events: LinkEvents
   // One is being filled while the socket may still be reading from the other.
@@ -33,7 +33,7 @@ export class StreamLink implements Link {
     this.#events = events
     const decoder = settings.framing.decoder(settings.maxFrameBytes, events.message)
     const socket = dial(address, settings.transport)
-    this.#socket = socket
+    this.socket = socket
     let connected = false
 
     socket.once(address.scheme === 'tls' ? 'secureConnect' : 'connect', () => {
@@ -79,31 +79,31 @@ export class StreamLink implements Link {
   }
 
   pause(): void {
-    this.#socket.pause()
+    this.socket.pause()
   }
 
   resume(): void {
-    this.#socket.resume()
+    this.socket.resume()
   }
 
   end(): void {
     this.#ending = true
-    if (this.#filling.length > 0) this.#socket.write(this.#filling.view())
+    if (this.#filling.length > 0) this.socket.write(this.#filling.view())
     this.#filling = new ByteBuffer()
-    this.#socket.end()
+    this.socket.end()
   }
 
   destroy(): void {
     this.#flush()
-    this.#socket.destroy()
+    this.socket.destroy()
   }
 
   #flush(): void {
     const batch = this.#filling
-    if (batch.length === 0 || this.#socket.writableLength > 0 || !this.#socket.writable) return
-    this.#socket.write(batch.view(), this.#written)
+    if (batch.length === 0 || this.socket.writableLength > 0 || !this.socket.writable) return
+    this.socket.write(batch.view(), this.#written)
     // Usually the kernel takes it all at once, and the same memory, still in the CPU's cache, can be filled again.
-    if (this.#socket.writableLength > 0) {
+    if (this.socket.writableLength > 0) {
       this.#filling = this.#writing
       this.#writing = batch
     }
@@ -116,7 +116,7 @@ export class StreamLink implements Link {
   }
 
   readonly #written = (error?: Error | null): void => {
-    if (error || this.#socket.writableLength > 0) return
+    if (error || this.socket.writableLength > 0) return
     this.#writing.clear()
     this.#flush()
     if (!this.#full) return

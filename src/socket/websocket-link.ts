@@ -12,10 +12,9 @@ const NO_CLOSE_FRAME = 1006
 
 /** A WebSocket, through `ws`. The messages of one tick are gathered into one write. */
 export class WebSocketLink implements Link {
+  socket: Socket | undefined
   readonly #events: LinkEvents
   #ws: WebSocket | undefined
-  /** Set once connected. */
-  #socket: Socket | undefined
   #compressing = false
   #corked = false
   #full = false
@@ -31,13 +30,17 @@ export class WebSocketLink implements Link {
     return this.#full
   }
 
+  get protocol(): string | undefined {
+    return this.#ws?.protocol || undefined
+  }
+
   write(body: Body, bytes: number): void {
     const ws = this.#ws as WebSocket
     // Masking copies the bytes at once, but compression reads them later.
     const data = this.#compressing && typeof body !== 'string' ? Buffer.from(body) : body
     if (!this.#corked) {
       this.#corked = true
-      this.#socket?.cork()
+      this.socket?.cork()
       process.nextTick(this.#uncork)
     }
     if (this.#full || ws.bufferedAmount + bytes < LINK_BUFFER_BYTES) {
@@ -83,12 +86,11 @@ export class WebSocketLink implements Link {
 
     ws.once('upgrade', ({ socket }) => {
       ws.once('open', () => {
-        this.#socket = socket
+        this.socket = socket
         this.#compressing = ws.extensions !== ''
         transport.tune(socket)
-        // Bytes, not messages: one large message can take longer than the whole heartbeat. `ws` must come second,
-        // or the last bytes of a link would be counted after its end.
-        socket.prependListener('data', (chunk: Buffer) => events.alive(chunk.length))
+        // Bytes, not messages: one large message can take longer than the whole heartbeat.
+        socket.on('data', (chunk: Buffer) => events.alive(chunk.length))
         events.connected()
       })
     })
@@ -107,7 +109,7 @@ export class WebSocketLink implements Link {
   }
 
   #fault(error: NodeJS.ErrnoException, limit: number): Fault {
-    if (!this.#socket) return faultFrom('connect', 'could not connect', error)
+    if (!this.socket) return faultFrom('connect', 'could not connect', error)
     const tooLarge = /^WS_ERR_UNSUPPORTED_(MESSAGE|DATA_PAYLOAD)_LENGTH$/.test(error.code ?? '')
     return faultFrom(
       'protocol',
@@ -119,7 +121,7 @@ export class WebSocketLink implements Link {
   readonly #uncork = (): void => {
     if (!this.#corked) return
     this.#corked = false
-    this.#socket?.uncork()
+    this.socket?.uncork()
   }
 
   readonly #written = (error?: Error): void => {
