@@ -1,11 +1,11 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http'
-import { createRequire } from 'node:module'
 import { isIP, type Socket, type TcpNetConnectOpts } from 'node:net'
 import { type ConnectionOptions, createSecureContext } from 'node:tls'
 import { parseTimeout } from '../policy/duration.js'
 import { OptionError } from '../policy/errors.js'
 import { checkKeys, checkType, refuse } from '../policy/options.js'
 import { type Address, isWebSocket } from './address.js'
+import { loadWs } from './load-ws.js'
 import type { NetOptions, SocketOptions, WebSocketOptions } from './options.js'
 
 /** How to open a socket, and what to set on each new one. */
@@ -41,16 +41,6 @@ export function parseTransport(
       socket.setNoDelay(noDelay)
       socket.setKeepAlive(idle > 0, idle)
     },
-  }
-}
-
-/** Loaded on first use, because it is an optional peer. */
-export function loadWs(): typeof import('ws').WebSocket {
-  try {
-    return createRequire(import.meta.url)('ws')
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code !== 'MODULE_NOT_FOUND') throw error
-    throw new OptionError('address', 'is a WebSocket, which needs the ws package: npm install ws')
   }
 }
 

@@ -4,8 +4,8 @@ import type { WebSocketAddress } from './address.js'
 import type { Body } from './byte-buffer.js'
 import { type Fault, FrameTooLargeError, faultFrom } from './errors.js'
 import { LINK_BUFFER_BYTES, type Link, type LinkEvents } from './link.js'
+import { loadWs } from './load-ws.js'
 import type { Settings } from './settings.js'
-import { loadWs } from './transport.js'
 
 const NORMAL_CLOSURE = 1000
 const NO_CLOSE_FRAME = 1006

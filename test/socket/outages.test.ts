@@ -163,9 +163,9 @@ it('resends until acknowledged through a freeze and a kill', async () => {
 })
 
 it('does not take its own blocked event loop for a dead server', async () => {
-  const clients = SCHEMES.map((scheme) => over(scheme, { heartbeat: { interval: 20, misses: 25 } }))
+  const clients = SCHEMES.map((scheme) => over(scheme, { heartbeat: { interval: 20, misses: 75 } }))
   await until(() => clients.every(({ socket }) => socket.stats().roundTrip !== undefined))
-  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 700)
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1700)
   for (const { socket } of clients) socket.send('still here')
   await until(() => clients.every(({ messages, lost }) => messages.length + lost.length > 0))
   for (const { messages, lost } of clients) expect([messages, lost]).toEqual([['still here'], []])
