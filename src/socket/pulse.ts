@@ -3,9 +3,9 @@ import { Heartbeat } from '../policy/heartbeat.js'
 import { sizeOf } from './byte-buffer.js'
 import { type Fault, faultFrom } from './errors.js'
 import type { InFlight } from './in-flight.js'
+import { type Upload, uploadOf } from './kernel.js'
 import type { Link } from './link.js'
 import type { HeartbeatSettings } from './settings.js'
-import { type Upload, uploadOf } from './upload.js'
 
 interface PulseOwner {
   readonly link: Link

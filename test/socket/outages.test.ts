@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process'
+import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
 import { type AddressInfo, createServer, connect as dial, type Socket } from 'node:net'
 import { promisify } from 'node:util'
@@ -145,6 +146,27 @@ describe.each(SCHEMES)('over %s', (scheme) => {
     await socket.close()
     expect(undelivered).toEqual([])
   })
+})
+
+it('carries large and small raw buffers intact and in order, though the caller reuses them', async () => {
+  const echo = await startSocketServer('echo', ['tcp', 'tls', 'unix'])
+  onTestFinished(() => echo.stop())
+  for (const scheme of ['tcp', 'tls', 'unix'] as const) {
+    const tls = scheme === 'tls' ? { ca: echo.ca } : undefined
+    const { socket, messages } = client(echo.address(scheme), { framing: 'raw', tls })
+    await socket.opened()
+    const sent = randomBytes(12 * MIB)
+    const scratch = Buffer.alloc(100_003)
+    echo.freeze()
+    for (let at = 0, turn = 0; at < sent.length; turn++) {
+      const size = sent.copy(scratch, 0, at, turn % 4 === 3 ? at + 7 : undefined)
+      socket.send(scratch.subarray(0, size))
+      at += size
+    }
+    echo.thaw()
+    await until(() => socket.stats().bytesReceived >= sent.length)
+    expect(Buffer.concat(messages as Buffer[]).equals(sent)).toBe(true)
+  }
 })
 
 it('resends until acknowledged through a freeze and a kill', async () => {
