@@ -19,7 +19,8 @@ export interface LimiterOptions {
   readonly maxWait?: Duration
 }
 
-export type OverloadReason = 'queue-full' | 'wait-expired'
+/** `degraded` comes only from the cache, for a non-core key. */
+export type OverloadReason = 'queue-full' | 'wait-expired' | 'degraded'
 
 /** The limiter refused a call. The call was not made. */
 export class OverloadedError extends RidethroughError {

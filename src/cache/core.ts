@@ -1,0 +1,182 @@
+import { LONGEST_TIMER } from '../policy/duration.js'
+import { OverloadedError } from '../policy/limiter.js'
+import { canServeStale, type Entry, isTrusted } from './entry.js'
+import { RedisUnavailableError } from './errors.js'
+import { Reporter } from './events.js'
+import { Fleet } from './fleet.js'
+import { Loads } from './loads.js'
+import { type Lookup, Lookups } from './lookups.js'
+import { Memory } from './memory.js'
+import type { Target } from './names.js'
+import { type CacheOptions, parseOptions, type Settings } from './options.js'
+import { Origin } from './origin.js'
+import { Rate } from './rate.js'
+import { RedisTier } from './redis/redis-tier.js'
+import type { Wish } from './request.js'
+import { handOut } from './value.js'
+
+/** Between attempts to refresh one entry on a read, and on a critical key's own timer. */
+const REFRESH_GAP = 1000
+const CRITICAL_RETRY_GAP = 10_000
+
+/** What a cache's namespaces share: the tiers, the guard, and the order in which a read tries them. */
+export class Core {
+  readonly settings: Settings
+  readonly reporter = new Reporter()
+  readonly fleet: Fleet
+  readonly memory: Memory | undefined
+  readonly redis: RedisTier | undefined
+  readonly origin: Origin
+  readonly loads: Loads
+  readonly #lookups: Lookups | undefined
+  closed = false
+
+  constructor(options: CacheOptions) {
+    const settings = parseOptions(options)
+    const { reporter } = this
+    const fleet = new Fleet(settings.origin.processes, settings.autoDegrade, reporter)
+    const memory = settings.memory && new Memory(settings.memory)
+    const redis =
+      options.redis === undefined
+        ? undefined
+        : new RedisTier(options.redis, settings, fleet, reporter, {
+            onInvalidation: (target) => this.forget(target),
+            onLeaseEnd: (id) => this.loads.wake(id),
+          })
+    const rate = new Rate(settings.origin.perSecond, fleet, redis?.takePermits.bind(redis), 4 * settings.heartbeat)
+    this.settings = settings
+    this.fleet = fleet
+    this.memory = memory
+    this.redis = redis
+    this.origin = new Origin(settings.origin, rate, fleet, reporter)
+    this.#lookups = redis && new Lookups(redis, memory, reporter)
+    this.loads = new Loads({ settings, reporter, origin: this.origin, memory, redis, lookups: this.#lookups })
+  }
+
+  /** Applies an invalidation to this process. */
+  forget(target: Target): void {
+    this.memory?.drop(target)
+    this.#lookups?.underway.void(target)
+    this.loads.void(target)
+  }
+
+  /** The fast path: an entry in memory that needs nothing done. */
+  quickAnswer(id: string): Promise<unknown> | undefined {
+    const entry = this.memory?.get(id)
+    if (entry === undefined) return undefined
+    const now = Date.now()
+    if (now >= entry.refreshAt || now >= entry.freshUntil || !isTrusted(entry, now)) return undefined
+    this.reporter.hit(id, 'memory')
+    if (entry.answer) return entry.answer
+    const value = handOut(entry.value)
+    const answer = Promise.resolve(value)
+    if (value === entry.value) entry.answer = answer
+    return answer
+  }
+
+  /** A read that never loads. */
+  async peek(id: string): Promise<unknown> {
+    const held = this.#servable(id)
+    const entry = held ?? (await this.#lookups?.find(id))?.entry
+    const now = Date.now()
+    if (entry && now < entry.serveUntil) return this.#serve(id, entry, held ? 'memory' : 'redis', now)
+    this.reporter.miss(id)
+    return undefined
+  }
+
+  async read(wish: Wish): Promise<unknown> {
+    const { id } = wish
+    let entry = this.#servable(id)
+    let lookup: Lookup | undefined
+    if (!entry && this.#lookups) {
+      lookup = await this.#lookups.find(id)
+      // While Redis kept us waiting, another caller may have loaded the key without it.
+      entry = lookup.entry ?? this.#servable(id)
+    }
+    const now = Date.now()
+    if (entry && now < entry.serveUntil) {
+      if (now >= entry.refreshAt && lookup?.voidedBy === undefined) {
+        entry.refreshAt = Math.min(now + REFRESH_GAP, entry.serveUntil)
+        this.#refresh(wish, entry)
+      }
+      this.#keepRefreshed(wish, entry)
+      return this.#serve(id, entry, entry === lookup?.entry ? 'redis' : 'memory', now)
+    }
+
+    this.reporter.miss(id)
+    const flight = this.loads.load(wish, lookup?.seen ?? '', this.#stale(id, lookup) !== undefined)
+    try {
+      entry = await flight.result
+    } catch (error) {
+      return this.#makeDo(wish, flight.voidedBy === undefined ? this.#stale(id, lookup) : undefined, error)
+    }
+    this.#keepRefreshed(wish, entry)
+    return handOut(entry.value)
+  }
+
+  /** Loads the key unless it is fresh, and resolves with whether it did. */
+  async ensureFresh(wish: Wish): Promise<boolean> {
+    const lookup = await this.#lookups?.find(wish.id)
+    // It would be kept for seconds only, at the cost of a load that live traffic needs.
+    if (lookup && !lookup.reached)
+      throw new RedisUnavailableError('the shard of this key', 'away, so nothing was loaded')
+    const found = lookup ? lookup.entry : this.#servable(wish.id)
+    const isFresh = found && Date.now() < found.freshUntil
+    const entry = isFresh ? found : await this.loads.load(wish, lookup?.seen ?? '', true).result
+    this.#keepRefreshed(wish, entry)
+    return !isFresh
+  }
+
+  #servable(id: string): Entry | undefined {
+    const entry = this.memory?.get(id)
+    if (!entry) return undefined
+    const now = Date.now()
+    return now < entry.serveUntil && isTrusted(entry, now) ? entry : undefined
+  }
+
+  #serve(id: string, entry: Entry, from: 'memory' | 'redis', now: number): unknown {
+    if (now < entry.freshUntil) this.reporter.hit(id, from)
+    else this.reporter.stale(id, 'revalidating')
+    return handOut(entry.value)
+  }
+
+  #stale(id: string, lookup: Lookup | undefined): Entry | undefined {
+    const entry = this.memory?.peek(id) ?? (lookup?.voidedBy === undefined ? lookup?.entry : undefined)
+    return entry && canServeStale(entry, Date.now()) ? entry : undefined
+  }
+
+  #makeDo({ id, key, fallback }: Wish, stale: Entry | undefined, error: unknown): unknown {
+    if (stale) {
+      this.reporter.stale(id, error instanceof OverloadedError ? 'refused' : 'failed')
+      return handOut(stale.value)
+    }
+    if (fallback === undefined) throw error
+    this.reporter.counters.fallbacks++
+    this.reporter.emitFor('fallback', id, {})
+    return typeof fallback === 'function' ? fallback(error, key) : fallback
+  }
+
+  #refresh(wish: Wish, old: Entry): void {
+    if (this.closed) return
+    // A failure has been reported as an event, and the old value stays.
+    this.loads.load(wish, old.writeId, true).result.then(
+      (entry) => this.#keepRefreshed(wish, entry),
+      () => {},
+    )
+  }
+
+  /** The timer goes with the memory entry, so an invalidated key is not loaded again until someone asks for it. */
+  #keepRefreshed(wish: Wish, entry: Entry, delay?: number): void {
+    if (wish.terms.tier !== 'critical' || entry.refreshTimer || entry.refreshAt === Infinity) return
+    if (this.memory?.peek(wish.id) !== entry) return
+    const refresh = (): void => {
+      entry.refreshTimer = undefined
+      this.#keepRefreshed(wish, entry, Math.min(CRITICAL_RETRY_GAP, Math.max(REFRESH_GAP, wish.terms.lifetimes.ttl)))
+      // After a broken link, Redis may hold the very write that we no longer trust, or the key may have been deleted.
+      if (isTrusted(entry, Date.now())) this.#refresh(wish, entry)
+      else void this.#lookups?.find(wish.id).then((found) => found.entry && this.#keepRefreshed(wish, found.entry))
+    }
+    const wait = delay ?? Math.max(0, entry.refreshAt - Date.now())
+    entry.refreshTimer = setTimeout(refresh, Math.min(wait, LONGEST_TIMER)).unref()
+  }
+}

@@ -1,0 +1,108 @@
+import { OverloadedError } from '../policy/limiter.js'
+import { sleep } from '../policy/sleep.js'
+import { TokenBucket } from '../policy/token-bucket.js'
+import type { Fleet } from './fleet.js'
+
+// The refill and two bursts add up to the limit, so it also holds in the second in which one bucket replaces another.
+const REFILL_SHARE = 0.9
+const BURST_SHARE = 0.05
+const SHORTEST_PAUSE = 10
+const LONGEST_PAUSE = 50
+
+/** Takes up to `wanted` permits from the fleet's bucket. `undefined` if Redis is away. */
+export type SharedBucket = (wanted: number, perSecond: number, burst: number) => Promise<number | undefined>
+
+interface Waiter {
+  readonly deadline: number
+  readonly resolve: () => void
+  readonly reject: (error: Error) => void
+}
+
+/** Permits are spent the moment they are granted. One reserved ahead could be granted twice across a flush. */
+export class Rate {
+  readonly #limit: number
+  readonly #fleet: Fleet
+  readonly #shared: SharedBucket | undefined
+  readonly #settleTime: number
+  #settledAt = 0
+  #own: TokenBucket | undefined
+  #waiters: Waiter[] = []
+  #dispensing = false
+
+  /** For `settleTime` after Redis returns, a process still keeps to its share: others may not be back yet. */
+  constructor(limit: number, fleet: Fleet, shared: SharedBucket | undefined, settleTime: number) {
+    this.#settleTime = settleTime
+    this.#limit = limit
+    this.#fleet = fleet
+    this.#shared = shared
+  }
+
+  get waiting(): number {
+    return this.#waiters.length
+  }
+
+  /** `deadline` is on the clock of `performance.now`. Gives nothing if there is no need to wait. */
+  take(deadline: number): Promise<void> | undefined {
+    if (this.#limit === Infinity) return undefined
+    if (!this.#shared && !this.#dispensing && this.#takeOwn(1) === 1) return undefined
+    return new Promise((resolve, reject) => {
+      this.#waiters.push({ deadline, resolve, reject })
+      if (this.#dispensing) return
+      this.#dispensing = true
+      // Loads that arrive together then share one request.
+      process.nextTick(() => this.#dispense())
+    })
+  }
+
+  async #dispense(): Promise<void> {
+    while (this.#waiters.length > 0) {
+      const wanted = this.#waiters.length
+      const granted = this.#shared ? await this.#takeShared(this.#shared, wanted) : this.#takeOwn(wanted)
+      for (const waiter of this.#waiters.splice(0, granted)) waiter.resolve()
+      if (granted === wanted) continue
+      this.#refuseOverdue()
+      if (this.#waiters.length > 0) await sleep(Math.min(LONGEST_PAUSE, Math.max(SHORTEST_PAUSE, 500 / this.#limit)))
+    }
+    this.#dispensing = false
+  }
+
+  async #takeShared(shared: SharedBucket, wanted: number): Promise<number> {
+    const settling = performance.now() < this.#settledAt
+    const asked = settling ? this.#takeOwn(wanted) : wanted
+    if (asked === 0) return 0
+    const share = Math.min(1, this.#fleet.inTouch / this.#fleet.size)
+    const granted = await shared(asked, this.#refill(share), this.#burst(share))
+    if (granted !== undefined) return granted
+    this.#settledAt = performance.now() + this.#settleTime
+    return settling ? asked : this.#takeOwn(wanted)
+  }
+
+  #refuseOverdue(): void {
+    const now = performance.now()
+    this.#waiters = this.#waiters.filter(({ deadline, reject }) => {
+      if (now >= deadline) reject(new OverloadedError('wait-expired', `origin.perSecond, ${this.#limit}, is used up`))
+      return now < deadline
+    })
+  }
+
+  #takeOwn(wanted: number): number {
+    const share = 1 / this.#fleet.size
+    if (this.#own) this.#own.resize(this.#refill(share), this.#burst(share))
+    else {
+      this.#own = new TokenBucket(this.#refill(share), this.#burst(share))
+      // A burst is at least one permit, so a large fleet that loses Redis must not all start with one.
+      if (this.#shared) this.#own.add(-Math.random() * Math.max(0, 1 - this.#limit * BURST_SHARE * share))
+    }
+    let granted = 0
+    while (granted < wanted && this.#own.take()) granted++
+    return granted
+  }
+
+  #refill(share: number): number {
+    return this.#limit * REFILL_SHARE * share
+  }
+
+  #burst(share: number): number {
+    return Math.max(1, this.#limit * BURST_SHARE * share)
+  }
+}

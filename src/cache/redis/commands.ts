@@ -1,0 +1,159 @@
+import calculateSlot from 'cluster-key-slot'
+import type { Redis } from 'ioredis'
+import { Heartbeat } from '../../policy/heartbeat.js'
+import type { Script } from './scripts.js'
+
+/** Small enough that Redis works on one batch while this process handles the reply to the one before. */
+const BATCH_SIZE = 50
+const BATCH_CHARACTERS = 256 * 1024
+
+export type Argument = string | number
+/** All in the slot of the first. */
+export type ScriptKeys = readonly [string, ...string[]]
+/** Called with `undefined` if Redis did not do it, or may not have. */
+export type Reply = (reply: unknown) => void
+
+interface Batch {
+  /** None for MGET. */
+  readonly script: Script | undefined
+  readonly keys: string[]
+  readonly args: Argument[]
+  readonly replies: Reply[]
+  characters: number
+}
+
+export interface CommandsOptions {
+  readonly timeout: number
+  readonly clustered: boolean
+  /** The first arguments of every script. */
+  readonly context: readonly Argument[]
+  onStall(): void
+  onRefusal(error: Error): void
+}
+
+/**
+ * Sends what is asked in one turn of the event loop as a few batches, and fails all that waits once Redis has been
+ * silent for `timeout`. Silence, not each command's age, is the measure, so a burst of our own is not taken for an outage.
+ */
+export class Commands {
+  readonly #client: Redis
+  readonly #options: CommandsOptions
+  /** By script, then by slot. Scripts go out in the order of their first use. */
+  #queued = new Map<Script | undefined, Map<number, Batch>>()
+  #flushDue = false
+  readonly #unanswered = new Set<Reply>()
+  #watch: Heartbeat | undefined
+
+  constructor(client: Redis, options: CommandsOptions) {
+    this.#client = client
+    this.#options = options
+  }
+
+  get(key: string, reply: Reply): void {
+    const batch = this.#batchFor(undefined, key)
+    batch.keys.push(key)
+    this.#complete(batch, reply)
+  }
+
+  run(script: Script, keys: ScriptKeys, args: readonly Argument[]): Promise<unknown> {
+    return new Promise((resolve) => this.enqueue(script, keys, args, resolve))
+  }
+
+  enqueue(script: Script, keys: ScriptKeys, args: readonly Argument[], reply: Reply): void {
+    const batch = this.#batchFor(script, keys[0])
+    for (const key of keys) batch.keys.push(key)
+    for (const arg of args) {
+      batch.args.push(arg)
+      if (typeof arg === 'string') batch.characters += arg.length
+    }
+    this.#complete(batch, reply)
+  }
+
+  call(command: string, ...args: Argument[]): Promise<unknown> {
+    return new Promise((resolve) => this.#await(this.#client.call(command, args), resolve))
+  }
+
+  close(): void {
+    this.#watch?.stop()
+    this.#failUnanswered()
+  }
+
+  #batchFor(script: Script | undefined, key: string): Batch {
+    if (!this.#flushDue) {
+      this.#flushDue = true
+      setImmediate(() => {
+        this.#flushDue = false
+        this.#flush()
+      })
+    }
+    let bySlot = this.#queued.get(script)
+    if (!bySlot) {
+      bySlot = new Map()
+      this.#queued.set(script, bySlot)
+    }
+    const slot = this.#options.clustered ? calculateSlot(key) : 0
+    let batch = bySlot.get(slot)
+    if (!batch) {
+      batch = { script, keys: [], args: [], replies: [], characters: 0 }
+      bySlot.set(slot, batch)
+    }
+    return batch
+  }
+
+  #complete(batch: Batch, reply: Reply): void {
+    if (batch.replies.push(reply) >= BATCH_SIZE || batch.characters >= BATCH_CHARACTERS) this.#flush()
+  }
+
+  #flush(): void {
+    const queued = this.#queued
+    this.#queued = new Map()
+    // A Cluster needs a command for each slot, but they can share one write.
+    const socket = this.#options.clustered ? this.#client.stream : undefined
+    socket?.cork()
+    for (const bySlot of queued.values()) {
+      for (const batch of bySlot.values()) this.#send(batch)
+    }
+    socket?.uncork()
+  }
+
+  #send({ script, keys, args, replies }: Batch): void {
+    const command = script
+      ? this.#client.call('evalsha', [script.sha, keys.length, ...keys, ...this.#options.context, ...args])
+      : this.#client.mget(keys)
+    this.#await(command, (answers) => {
+      for (let i = 0; i < replies.length; i++) (replies[i] as Reply)((answers as unknown[] | undefined)?.[i])
+    })
+  }
+
+  #await(sent: Promise<unknown>, reply: Reply): void {
+    if (this.#unanswered.size === 0) this.#watch?.alive()
+    this.#watch ??= new Heartbeat({
+      interval: this.#options.timeout / 2,
+      misses: 2,
+      ping() {},
+      onDead: this.#onSilence,
+    })
+    this.#unanswered.add(reply)
+    const settle = (answer: unknown): void => {
+      this.#watch?.alive()
+      if (this.#unanswered.delete(reply)) reply(answer)
+    }
+    sent.then(settle, (error: Error) => {
+      if (error.name === 'ReplyError') this.#options.onRefusal(error)
+      settle(undefined)
+    })
+  }
+
+  readonly #onSilence = (): void => {
+    this.#watch = undefined
+    if (this.#unanswered.size === 0) return
+    this.#options.onStall()
+    this.#failUnanswered()
+  }
+
+  #failUnanswered(): void {
+    const failed = [...this.#unanswered]
+    this.#unanswered.clear()
+    for (const reply of failed) reply(undefined)
+  }
+}

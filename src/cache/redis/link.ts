@@ -1,0 +1,107 @@
+import type { Redis } from 'ioredis'
+import { type AwakeTimer, awakeTimeout } from '../../policy/awake-timer.js'
+import { formatDuration } from '../../policy/duration.js'
+import { Heartbeat } from '../../policy/heartbeat.js'
+import { openClient } from './clients.js'
+import { Commands, type CommandsOptions } from './commands.js'
+import { SCRIPTS } from './scripts.js'
+
+const DEAD_AFTER_BEATS = 4
+const SHORTEST_CONNECT_TIMEOUT = 2000
+
+export interface LinkOptions extends Omit<CommandsOptions, 'context'> {
+  readonly channel: string
+  readonly sender: string
+  readonly heartbeat: number
+  readonly leaseTtl: number
+  /** Sends something that makes Redis publish on this process's own channel. */
+  beat(): void
+  /** All that Redis published before it ran that beat has been heard. */
+  onEcho(payload: string): void
+  onMessage(message: string): void
+  /** Called once, and nothing else is called after it. */
+  onLost(problem: unknown): void
+}
+
+export function connectTimeoutFor(heartbeat: number): number {
+  return Math.max(SHORTEST_CONNECT_TIMEOUT, DEAD_AFTER_BEATS * heartbeat)
+}
+
+/** A connection for commands and one for messages, to one primary. They live and die together, and only once. */
+export class Link {
+  readonly commands: Commands
+  readonly #client: Redis
+  readonly #subscriber: Redis
+  readonly #options: LinkOptions
+  readonly #connectTimer: AwakeTimer
+  #heartbeat: Heartbeat | undefined
+  #firstError: unknown
+  #closed = false
+
+  constructor(template: Redis, options: LinkOptions) {
+    const timeout = connectTimeoutFor(options.heartbeat)
+    this.#options = options
+    this.#client = openClient(template, timeout)
+    this.#subscriber = openClient(template, timeout)
+    this.commands = new Commands(this.#client, {
+      ...options,
+      context: [options.channel, options.sender, options.leaseTtl],
+    })
+    this.#connectTimer = awakeTimeout(timeout, () => this.fail(`not ready within ${formatDuration(timeout)}`))
+    for (const client of [this.#client, this.#subscriber]) {
+      client.on('error', (error) => {
+        this.#firstError ??= error
+      })
+      client.on('end', () => this.#failWithCause('the connection closed'))
+    }
+    this.#subscriber.on('message', (channel: string, message: string) => {
+      if (this.#closed) return
+      if (channel === options.channel) return options.onMessage(message)
+      this.#heartbeat?.alive()
+      options.onEcho(message)
+    })
+  }
+
+  /** Resolves with whether the link is fit for use. */
+  async open(): Promise<boolean> {
+    const { channel, sender, heartbeat, beat } = this.#options
+    try {
+      await Promise.all([this.#client.connect(), this.#subscriber.connect()])
+      await Promise.all([
+        this.#subscriber.subscribe(channel, `${channel}:${sender}`),
+        ...Object.values(SCRIPTS).map(({ source }) => this.#client.script('LOAD', source)),
+      ])
+    } catch (error) {
+      this.#failWithCause(error)
+    }
+    if (this.#closed) return false
+    this.#connectTimer.cancel()
+    this.#heartbeat = new Heartbeat({
+      interval: heartbeat,
+      misses: DEAD_AFTER_BEATS,
+      ping: beat,
+      onDead: () => this.fail(`no heartbeat for ${formatDuration(DEAD_AFTER_BEATS * heartbeat)}`),
+    })
+    return true
+  }
+
+  fail(problem: unknown): void {
+    if (this.#closed) return
+    this.close()
+    this.#options.onLost(problem)
+  }
+
+  close(): void {
+    this.#closed = true
+    this.#connectTimer.cancel()
+    this.#heartbeat?.stop()
+    this.commands.close()
+    this.#client.disconnect()
+    this.#subscriber.disconnect()
+  }
+
+  /** ioredis reports the cause as an event, and then only that the connection is closed. */
+  #failWithCause(symptom: unknown): void {
+    this.fail(this.#firstError ?? symptom)
+  }
+}

@@ -1,0 +1,176 @@
+// No script writes a value unless it holds the key's lease, and an invalidation only deletes. So any command may
+// arrive late, or twice, and still cannot bring an old value back.
+import { createHash } from 'node:crypto'
+import { FORMAT } from '../entry.js'
+
+/** Starts a message that names a lease that has ended. Any other message is a `Target`. */
+export const WAKE = 'w'
+export const MAX_HISTORY = 10_000
+const DAY = 86_400_000
+/** A process that falls silent keeps its share of the rate this long, since it may be cut off and still loading. */
+const MEMBER_TTL = 60_000
+
+export interface Script {
+  readonly source: string
+  readonly sha: string
+}
+
+/** Wraps `body` in a loop, so that one call serves a whole batch. */
+function script(keys: readonly string[], args: readonly string[], body: string): Script {
+  const values = [...keys.map((_, i) => `KEYS[k+${i + 1}]`), ...args.map((_, i) => `ARGV[a+${i + 1}]`)]
+  const source = `
+local channel, sender, leaseTtl = ARGV[1], ARGV[2], ARGV[3]
+local function clock()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + time[2] / 1000
+end
+local function holds(lease, token)
+  local held = redis.pcall('GET', lease)
+  return held == token or held == token .. '+', held ~= token
+end
+local function run(${[...keys, ...args].join(', ')})${body}
+end
+local replies = {}
+for i = 0, #KEYS / ${keys.length} - 1 do
+  local k, a = i * ${keys.length}, 3 + i * ${args.length}
+  replies[i + 1] = run(${values.join(', ')})
+end
+return replies`
+  return { source, sha: createHash('sha1').update(source).digest('hex') }
+}
+
+export const CLAIMS = ['won', 'changed', 'busy', 'failed'] as const
+
+export const SCRIPTS = {
+  /** Answers with an index into CLAIMS. A lease is its holder's token, then `+` if anyone waits; or `!` after a failure. */
+  claim: script(
+    ['value', 'lease'],
+    ['token', 'seen'],
+    `
+  local head = redis.pcall('GETRANGE', value, 0, 40)
+  local id = type(head) == 'string' and string.match(head, '^%["${FORMAT}","([0-9a-z]+)"')
+  if id and id ~= seen then return 1 end
+  if redis.call('SET', lease, token, 'NX', 'PX', leaseTtl) then return 0 end
+  local held = redis.pcall('GET', lease)
+  if type(held) ~= 'string' or redis.call('PTTL', lease) < 0 then
+    redis.call('SET', lease, token, 'PX', leaseTtl)
+    return 0
+  end
+  if held == '!' then return 3 end
+  if string.sub(held, -1) ~= '+' then redis.call('APPEND', lease, '+') end
+  return 2`,
+  ),
+  renew: script(
+    ['lease'],
+    ['token'],
+    `
+  return holds(lease, token) and redis.call('PEXPIRE', lease, leaseTtl) or 0`,
+  ),
+  store: script(
+    ['value', 'lease'],
+    ['token', 'ttl', 'text'],
+    `
+  local held, awaited = holds(lease, token)
+  if not held then return 0 end
+  if ttl == '' then redis.call('SET', value, text) else redis.call('SET', value, text, 'PX', ttl) end
+  redis.call('DEL', lease)
+  if awaited then redis.call('PUBLISH', channel, sender .. '${WAKE}' .. lease) end
+  return 1`,
+  ),
+  release: script(
+    ['lease'],
+    ['token', 'failedFor'],
+    `
+  local held, awaited = holds(lease, token)
+  if not held then return 0 end
+  redis.call('DEL', lease)
+  if failedFor ~= '0' then redis.call('SET', lease, '!', 'PX', failedFor) end
+  if awaited then redis.call('PUBLISH', channel, sender .. '${WAKE}' .. lease) end
+  return 1`,
+  ),
+  /** With a token, it is the first half of a set. */
+  invalidate: script(
+    ['value', 'lease'],
+    ['target', 'token'],
+    `
+  redis.call('UNLINK', value, lease)
+  if token ~= '' then redis.call('SET', lease, token, 'PX', leaseTtl) end
+  redis.call('PUBLISH', channel, sender .. target)
+  return 1`,
+  ),
+  /** A tag's version is random, so an entry cannot match a tag that was deleted, evicted or flushed. */
+  stamp: script(
+    ['tag'],
+    ['fresh', 'ttl'],
+    `
+  local version = redis.pcall('GET', tag)
+  if type(version) ~= 'string' or not string.match(version, '^[0-9a-z]+$') then
+    if ttl == '' then redis.call('SET', tag, fresh) else redis.call('SET', tag, fresh, 'PX', ttl) end
+    return fresh
+  end
+  local left = redis.call('PTTL', tag)
+  if ttl == '' then redis.call('PERSIST', tag)
+  elseif left >= 0 and left < tonumber(ttl) then redis.call('PEXPIRE', tag, ttl) end
+  return version`,
+  ),
+  /** Keeps the first invalidations since Redis was last empty, for processes that have yet to reconnect. */
+  record: script(
+    ['history'],
+    ['target'],
+    `
+  local length = redis.call('LLEN', history)
+  if length >= ${MAX_HISTORY} then return length end
+  -- Redis lets a script that has already written go on when memory is full.
+  redis.call('LTRIM', history, 0, -1)
+  return redis.call('RPUSH', history, target)`,
+  ),
+  takePermits: script(
+    ['bucket'],
+    ['wanted', 'perSecond', 'burst'],
+    `
+  local now = clock()
+  local state = redis.call('HMGET', bucket, 'permits', 'at')
+  local permits = tonumber(burst)
+  if state[1] then permits = math.min(permits, state[1] + math.max(0, now - state[2]) * perSecond / 1000) end
+  local granted = math.min(tonumber(wanted), math.floor(permits))
+  redis.call('HSET', bucket, 'permits', permits - granted, 'at', now)
+  redis.call('PEXPIRE', bucket, ${DAY})
+  return granted`,
+  ),
+  /** What a new link needs in order to tell what Redis may have lost. */
+  join: script(
+    ['fleet', 'mark', 'history'],
+    ['knownBirth'],
+    `
+  local birth = tonumber(redis.call('HGET', fleet, 'birth')) or 0
+  local emptied = knownBirth ~= '0' and (birth == 0 or birth > tonumber(knownBirth))
+  return { emptied and 1 or 0, tonumber(redis.call('GET', mark)) or 0, emptied and redis.call('LRANGE', history, 0, -1) or {} }`,
+  ),
+  /** Starts with a deletion, after which Redis lets a script write even when memory is full. */
+  beat: script(
+    ['fleet', 'mark', 'history', 'members'],
+    ['position', 'sentAt', 'silence', 'givenAt', 'degradeUntil'],
+    `
+  local now = math.floor(clock())
+  redis.call('ZREMRANGEBYSCORE', members, '-inf', now - math.max(${MEMBER_TTL}, 2 * silence))
+  redis.call('ZADD', members, now, sender)
+  redis.call('SET', mark, position, 'PX', ${DAY})
+  redis.call('HSETNX', fleet, 'birth', now)
+  redis.call('TOUCH', history)
+  local state = redis.call('HMGET', fleet, 'birth', 'givenAt', 'until')
+  local newer = givenAt - (state[2] or 0)
+  if newer > 0 or (newer == 0 and degradeUntil - (state[3] or 0) > 0) then
+    redis.call('HSET', fleet, 'givenAt', givenAt, 'until', degradeUntil)
+  end
+  redis.call('PUBLISH', channel .. ':' .. sender, sentAt)
+  local inTouch = redis.call('ZCOUNT', members, now - silence, '+inf')
+  return { state[1], redis.call('ZCARD', members), inTouch, state[2] or 0, state[3] or 0 }`,
+  ),
+  leave: script(
+    ['mark', 'members'],
+    [],
+    `
+  redis.call('DEL', mark)
+  return redis.call('ZREM', members, sender)`,
+  ),
+} as const

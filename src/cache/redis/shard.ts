@@ -1,0 +1,273 @@
+import type { Redis } from 'ioredis'
+import { backoff } from '../../policy/backoff.js'
+import { formatDuration } from '../../policy/duration.js'
+import type { Trust } from '../entry.js'
+import { RedisUnavailableError } from '../errors.js'
+import type { BreakerState, NodeStats, Reporter } from '../events.js'
+import type { Fleet } from '../fleet.js'
+import { ALL, KEY, type Target } from '../names.js'
+import type { Settings } from '../options.js'
+import { describeNode } from './clients.js'
+import type { Argument, Commands } from './commands.js'
+import { Journal } from './journal.js'
+import type { Keys } from './keys.js'
+import { Link } from './link.js'
+import { Outbox } from './outbox.js'
+import { MAX_HISTORY, SCRIPTS } from './scripts.js'
+import { sweep } from './sweep.js'
+
+const TRUSTED_BEATS = 3
+const RECONNECT = backoff({ base: 50, cap: 1000, jitter: 'equal' })
+/** Replies that say this node is no longer the one to talk to, or must be set up again. */
+const FATAL_REPLY = /\b(READONLY|MASTERDOWN|LOADING|NOSCRIPT|NOAUTH)\b/
+
+export interface ShardContext {
+  readonly settings: Settings
+  readonly keys: Keys
+  readonly sender: string
+  readonly clustered: boolean
+  readonly fleet: Fleet
+  readonly reporter: Reporter
+  /** Whether a key is that shard's. */
+  owns(shard: Shard, key: string): boolean
+  onMessage(shard: Shard, message: string): void
+  onMissed(target: Target): void
+  /** The map of slots may be out of date. */
+  onDoubt(): void
+}
+
+/** One primary's part of the keys, through every reconnection and failover. Its breaker is open unless `commands` is set. */
+export class Shard {
+  readonly journal = new Journal()
+  readonly outbox = new Outbox((target, token) => this.#apply(target, token))
+  commands: Commands | undefined
+  /** For entries read or loaded from now on. An array, so that untagged entries can share it. */
+  trusts: readonly [Trust] = [{ until: Infinity, ended: false, era: { over: false } }]
+  /** Until the first attempt to connect has ended. Calls wait for it, or every process would load for itself at start-up. */
+  starting: Promise<void> | undefined
+  cause: Error | undefined
+  node = 'cluster'
+  readonly #anchor: string
+  readonly #context: ShardContext
+  #template: Redis | undefined
+  #link: Link | undefined
+  #joined = false
+  #reported: BreakerState | undefined
+  #endStart!: () => void
+  #retries = 0
+  #retryTimer: NodeJS.Timeout | undefined
+  #errorReportedAt = -Infinity
+  /** When the shard's data began, by its own clock, and the last journal position that it confirmed. */
+  #birth = 0
+  #marked = 0
+  #historyFull = false
+
+  constructor(anchor: string, context: ShardContext) {
+    this.#anchor = anchor
+    this.#context = context
+    this.starting = new Promise((resolve) => {
+      this.#endStart = resolve
+    })
+  }
+
+  stats(): NodeStats {
+    return {
+      node: this.node,
+      breaker: this.commands ? 'closed' : 'open',
+      coherent: this.#joined && Date.now() < this.trusts[0].until,
+      pendingInvalidations: this.outbox.size,
+    }
+  }
+
+  /** For the health reading. */
+  async call(command: string, ...args: Argument[]): Promise<unknown> {
+    const reply = await this.commands?.call(command, ...args)
+    if (reply === undefined) throw this.cause ?? new RedisUnavailableError(this.node, `${command} was not answered`)
+    return reply
+  }
+
+  pointAt(template: Redis): void {
+    const node = describeNode(template)
+    if (this.#template && node === this.node) return
+    this.#link?.fail(`replaced by ${node}`)
+    clearTimeout(this.#retryTimer)
+    this.#template = template
+    this.node = node
+    void this.#connect(template)
+  }
+
+  /** Opens the breaker. */
+  suspend(problem: unknown): void {
+    this.commands = undefined
+    this.cause = new RedisUnavailableError(this.node, problem)
+    // The cache works on without Redis, so a wrong password could go unnoticed for a long time.
+    if (!this.#reported && /WRONGPASS|NOAUTH|NOPERM|certificate/.test(this.cause.message))
+      process.emitWarning(this.cause)
+    this.#report('open')
+  }
+
+  /** Renews trust, membership and the journal's mark. A timely answer is also what closes the breaker. */
+  async beat(): Promise<boolean> {
+    const link = this.#link
+    if (!link || !this.#joined) return false
+    const { fleet, settings, keys } = this.#context
+    const { position } = this.journal
+    const reply = await link.commands.run(
+      SCRIPTS.beat,
+      [this.#key('fleet'), this.#markKey(), this.#key('history'), this.#key('members')],
+      [position, Date.now(), TRUSTED_BEATS * settings.heartbeat, fleet.order.givenAt, fleet.order.until],
+    )
+    if (reply === undefined || link !== this.#link) return false
+    const [birth, size, inTouch, givenAt, until] = (reply as unknown[]).map(Number) as BeatReply
+    if (birth !== this.#birth) this.#historyFull = false
+    this.#birth = birth
+    this.#marked = position
+    this.#retries = 0
+    this.commands = link.commands
+    this.cause = undefined
+    fleet.counted(size)
+    if (this.#context.owns(this, keys.bucket)) fleet.inTouch = inTouch
+    fleet.obey({ givenAt, until })
+    this.#report('closed')
+    void this.outbox.resend()
+    return true
+  }
+
+  async close(): Promise<void> {
+    const { commands } = this
+    const link = this.#link
+    this.#link = this.commands = undefined
+    clearTimeout(this.#retryTimer)
+    this.#renewTrust(0, true)
+    this.#finishStart()
+    await commands?.run(SCRIPTS.leave, [this.#markKey(), this.#key('members')], [])
+    link?.close()
+  }
+
+  async #connect(template: Redis): Promise<void> {
+    const { settings, keys, sender, clustered } = this.#context
+    const whileCurrent =
+      <A extends unknown[]>(handler: (...args: A) => void) =>
+      (...args: A): void => {
+        if (link === this.#link) handler(...args)
+      }
+    const link: Link = new Link(template, {
+      channel: keys.channel,
+      sender,
+      clustered,
+      heartbeat: settings.heartbeat,
+      leaseTtl: settings.leaseTtl,
+      timeout: settings.redisTimeout,
+      beat: () => void this.beat(),
+      onEcho: whileCurrent((sentAt) => {
+        if (this.#joined) this.trusts[0].until = Number(sentAt) + TRUSTED_BEATS * settings.heartbeat
+      }),
+      onMessage: whileCurrent((message) => this.#context.onMessage(this, message)),
+      onStall: whileCurrent(() => {
+        this.#context.reporter.counters.redisErrors++
+        this.suspend(`no answer within ${formatDuration(settings.redisTimeout)}`)
+        this.#context.onDoubt()
+      }),
+      onRefusal: whileCurrent((error) => this.#onRefusal(error)),
+      onLost: whileCurrent((problem) => this.#onLost(problem, template)),
+    })
+    this.#link = link
+    const { position } = this.journal
+    if (!(await link.open())) return
+    const reply = await link.commands.run(
+      SCRIPTS.join,
+      [this.#key('fleet'), this.#markKey(), this.#key('history')],
+      [this.#birth],
+    )
+    if (link !== this.#link) return
+    if (reply === undefined) return link.fail('no answer on joining')
+    this.#catchUp(position, ...(reply as [number, number, Target[]]))
+    await this.beat()
+  }
+
+  /** Makes up for what the shard lost, and for what we did not hear, while there was no link. */
+  #catchUp(position: number, emptied: number, mark: number, history: readonly Target[]): void {
+    // An emptied Redis has no old values to bring back, but its last messages may not have reached everyone.
+    const lost = this.journal.between(emptied ? this.#marked : mark, position)
+    for (const target of lost) this.outbox.add(target)
+    this.#context.reporter.counters.replayedInvalidations += lost.length
+    // Memory is then all that is left to answer from, and stays good for stale answers if we can tell what we missed.
+    const caughtUp = emptied === 1 && history.length < MAX_HISTORY
+    this.#renewTrust(0, !caughtUp)
+    if (caughtUp) for (const target of history) this.#context.onMissed(target)
+    this.#historyFull = false
+    this.#joined = true
+  }
+
+  #renewTrust(until: number, endEra: boolean): void {
+    const [old] = this.trusts
+    old.until = 0
+    old.ended = true
+    old.era.over = endEra
+    this.trusts = [{ until, ended: false, era: endEra ? { over: false } : old.era }]
+  }
+
+  #onLost(problem: unknown, template: Redis): void {
+    // What is loaded without a link has a short life of its own.
+    if (this.#joined) this.#renewTrust(Infinity, false)
+    this.#joined = false
+    this.#link = undefined
+    this.#retryTimer = setTimeout(() => void this.#connect(template), RECONNECT.delay(++this.#retries))
+    this.#context.onDoubt()
+    this.suspend(problem)
+  }
+
+  #onRefusal(error: Error): void {
+    const { reporter } = this.#context
+    reporter.counters.redisErrors++
+    if (/^(MOVED|CLUSTERDOWN)/.test(error.message)) this.#context.onDoubt()
+    if (!this.commands || FATAL_REPLY.test(error.message)) {
+      this.#link?.fail(error)
+    } else if (performance.now() - this.#errorReportedAt >= 1000) {
+      this.#errorReportedAt = performance.now()
+      reporter.emit('redisError', { node: this.node, error: new RedisUnavailableError(this.node, error) })
+    }
+  }
+
+  #finishStart(): void {
+    this.starting = undefined
+    this.#endStart()
+  }
+
+  #report(state: BreakerState): void {
+    this.#finishStart()
+    if (state === this.#reported) return
+    this.#reported = state
+    this.#context.reporter.emit('breaker', { node: this.node, state, cause: this.cause })
+  }
+
+  async #apply(target: Target, token: string): Promise<boolean> {
+    if (this.starting) await this.starting
+    const { commands } = this
+    if (!commands) return false
+    const { keys, clustered } = this.#context
+    const name = target.slice(1)
+    if (target[0] === ALL && !(await sweep(commands, keys, name, clustered))) return false
+    if (!this.#historyFull) {
+      void commands.run(SCRIPTS.record, [this.#key('history')], [target]).then((length) => {
+        if (length === MAX_HISTORY) this.#historyFull = true
+      })
+    }
+    // After a sweep only the message is left to send, and any key of this shard will carry it.
+    const main = target[0] === ALL ? this.#key('none') : target[0] === KEY ? keys.value(name) : keys.tag(name)
+    const lease = target[0] === KEY ? keys.lease(name) : main
+    if ((await commands.run(SCRIPTS.invalidate, [main, lease], [target, token])) !== 1) return false
+    this.journal.add(target)
+    return true
+  }
+
+  #key(name: string): string {
+    return this.#context.keys.ofShard(this.#anchor, name)
+  }
+
+  #markKey(): string {
+    return this.#key(`mark:${this.#context.sender}`)
+  }
+}
+
+type BeatReply = [birth: number, size: number, inTouch: number, givenAt: number, until: number]

@@ -1,0 +1,70 @@
+import { checkChoice, checkKeys, refuse } from '../policy/options.js'
+import { NO_TAGS } from './entry.js'
+import type { Flight } from './flight.js'
+import { LIFETIME_KEYS, type LifetimeOptions, type Lifetimes, parseLifetimes, TIERS, type Tier } from './lifetimes.js'
+import { MAX_TAGS, toId } from './names.js'
+import type { Settings } from './options.js'
+
+export interface EntryOptions extends LifetimeOptions {
+  /** Default `'ordinary'`. */
+  readonly tier?: Tier
+  /** Names by which `invalidateTag` finds the value. At most 64. */
+  readonly tags?: readonly string[]
+}
+
+export interface LoadOptions<F = never> extends EntryOptions {
+  /** The answer when a load fails or is refused and no stale value is left. It is never cached. */
+  readonly fallback?: F | ((error: unknown, key: string) => F | PromiseLike<F>)
+}
+
+export interface LoadContext {
+  /** Aborts at `loadTimeout`. */
+  readonly signal: AbortSignal
+}
+
+export type Loader<T> = (key: string, context: LoadContext) => T | PromiseLike<T>
+
+/** Gives the values in the order of the keys, or a Map, in which a missing key is absent. */
+export type BatchLoader<T> = (
+  keys: string[],
+  context: LoadContext,
+) => readonly T[] | ReadonlyMap<string, T> | PromiseLike<readonly T[] | ReadonlyMap<string, T>>
+
+/** A call's options, checked. */
+export interface Terms {
+  readonly tier: Tier
+  readonly lifetimes: Lifetimes
+  readonly tags: readonly string[]
+}
+
+/** One caller's wish for one key. */
+export interface Wish {
+  readonly id: string
+  readonly key: string
+  readonly terms: Terms
+  readonly fallback: unknown
+  readonly loader: Loader<unknown> | { load(key: string, flight: Flight): Promise<unknown> }
+}
+
+export const ENTRY_KEYS = [...LIFETIME_KEYS, 'tier', 'tags']
+export const LOAD_KEYS = [...ENTRY_KEYS, 'fallback']
+
+export function parseTerms(
+  settings: Settings,
+  scope: string,
+  options: EntryOptions | undefined,
+  known: readonly string[],
+): Terms {
+  if (options === undefined) return { tier: 'ordinary', lifetimes: settings.tiers.ordinary, tags: NO_TAGS }
+  checkKeys('options', options, known)
+  const tier = checkChoice('options.tier', options.tier ?? 'ordinary', TIERS)
+  const { tags } = options
+  if (tags !== undefined && !(Array.isArray(tags) && tags.length <= MAX_TAGS)) {
+    refuse('options.tags', `an array of at most ${MAX_TAGS} strings`, tags)
+  }
+  return {
+    tier,
+    lifetimes: parseLifetimes('options', options, settings.tiers[tier]),
+    tags: tags ? Array.from(tags, (tag) => toId('tag', scope, tag)) : NO_TAGS,
+  }
+}

@@ -1,0 +1,68 @@
+import calculateSlot from 'cluster-key-slot'
+import { waitUntil } from '../../src/lab/wait.js'
+import { sleep } from '../../src/policy/sleep.js'
+import { busiestSecond } from './busiest-second.js'
+import type { Deployment, Worker } from './workers.js'
+
+export const ORIGIN = { concurrency: 5, perSecond: 500, maxWait: 1000 }
+const CALLS_PER_SECOND = 2000
+const KEYS = 5000
+
+/** Flushes, freezes and kills Redis under steady traffic from every worker, each time until all use Redis again. */
+export async function storm(deployment: Deployment, workers: readonly Worker[], options: object = {}) {
+  const prefix = `storm${Date.now()}`
+  const everyWorker = <T>(act: (worker: Worker) => Promise<T>) => Promise.all(workers.map(act))
+  const breakers = async () =>
+    (await everyWorker((worker) => worker.call('stats'))).map(({ redis }) =>
+      redis.every((node) => node.breaker === 'closed'),
+    )
+  // A short life keeps the origin's limit under pressure throughout.
+  const all = { redis: deployment.redis, prefix, origin: ORIGIN, ttl: '3s', ...options }
+  await everyWorker((worker) => worker.call('open', all, workers.length))
+  await everyWorker((worker) => worker.call('startTraffic', CALLS_PER_SECOND / workers.length, KEYS))
+
+  // The node that holds the fleet's rate is the worst one to lose.
+  const victim = () => deployment.primaryOf(calculateSlot(`${prefix}:rate:1`))
+  await sleep(1000)
+  await (await victim()).command('FLUSHALL')
+  await sleep(500)
+  const outages: Record<string, number> = {}
+  for (const fault of ['freeze', 'kill'] as const) {
+    const node = await victim()
+    const heal = () => (fault === 'freeze' ? node.thaw() : node.restart())
+    const began = performance.now()
+    await node[fault]()
+    await waitUntil('the breakers to open', async () => !(await breakers()).includes(true))
+    if (deployment.nodes.length === 1) await sleep(1000).then(heal)
+    await waitUntil('Redis to be in use again', async () => !(await breakers()).includes(false), { interval: 50 })
+    outages[fault] = performance.now() - began
+    if (deployment.nodes.length === 1) await sleep(1000)
+    else {
+      await heal()
+      if (fault === 'freeze') await awaitReplica(deployment, await victim())
+    }
+  }
+
+  const reports = await everyWorker((worker) => worker.call('stopTraffic'))
+  const sum = (field: 'calls' | 'refused' | 'stale') => reports.reduce((total, report) => total + report[field], 0)
+  return {
+    outages,
+    calls: sum('calls'),
+    refused: sum('refused'),
+    stale: sum('stale'),
+    otherErrors: reports.flatMap(({ otherErrors }) => otherErrors),
+    busiestSecond: busiestSecond(reports.flatMap(({ loadTimes }) => loadTimes)),
+    mostLoaders: Math.max(...reports.map(({ mostLoaders }) => mostLoaders)),
+    longestWait: Math.max(...reports.map(({ longestWait }) => longestWait)),
+  }
+}
+
+/** Until `primary` could fail over in its turn. */
+export function awaitReplica({ nodes }: Deployment, primary: Deployment['nodes'][number]) {
+  const follows = async (node: typeof primary) =>
+    node.answers &&
+    new RegExp(`master_port:${primary.port}\\nmaster_link_status:up`).test(await node.command('INFO', 'replication'))
+  return waitUntil('a replica to follow', async () => (await Promise.all(nodes.map(follows))).includes(true), {
+    interval: 200,
+  })
+}
