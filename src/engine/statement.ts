@@ -11,15 +11,7 @@
  * - `other`: run untouched, and never sent twice outside a transaction.
  */
 export type StatementKind =
-  | 'read'
-  | 'write'
-  | 'begin'
-  | 'commit'
-  | 'rollback'
-  | 'local'
-  | 'setting'
-  | 'unrestorable'
-  | 'other'
+  'read' | 'write' | 'begin' | 'commit' | 'rollback' | 'local' | 'setting' | 'unrestorable' | 'other'
 
 /** Session state that dies with its connection. `name` appears in errors: "the session held {name}". */
 export interface Hold {

@@ -1,0 +1,291 @@
+import { onAbort } from '../policy/abort.js'
+import { type AwakeTimer, awakeTimeout } from '../policy/awake-timer.js'
+import { backoff } from '../policy/backoff.js'
+import type { Dialect, Request } from './dialect.js'
+import { answering, describeNode, firstChoice, hopeless } from './election.js'
+import { NoPrimaryError, QueueFullError } from './errors.js'
+import { Ledger } from './ledger.js'
+import { Line, type Route } from './line.js'
+import { Monitor } from './monitor.js'
+import type { Settings } from './options.js'
+import { type Change, Succession } from './succession.js'
+import { type FailoverEvents, Telemetry } from './telemetry.js'
+import { Watch } from './watch.js'
+
+/** `writable` is `primary` without the stand-ins of `firstChoice`. A monitor means that very node. */
+export type Target<Q extends Request> = 'primary' | 'writable' | 'any' | 'standby' | 'prefer-standby' | Monitor<Q>
+
+export interface Member<Q extends Request> {
+  /** The primary is in trouble, and this standby may be next. */
+  prepare(standby: Route<Q>): void
+}
+
+interface Waiter<Q extends Request> {
+  readonly target: Target<Q>
+  readonly since: number
+  settle(outcome: Route<Q> | Error): void
+}
+
+const EAGER = backoff({ base: 20, factor: 1, jitter: 'additive', spread: 20 })
+/** With the circuit open nobody waits, so there is less to gain from haste. */
+const OVERDUE_INTERVAL = 250
+/** How long the first choice waits for a node that is slow to answer, and may have a higher timeline. */
+const FIRST_ANSWERS = 500
+const HEALTHY_QUEUE_FACTOR = 100
+
+/** Knows which node is the primary, and makes callers wait while none is. Only its monitors probe. */
+export class Cluster<Q extends Request> {
+  readonly monitors: readonly Monitor<Q>[]
+  readonly ledger: Ledger<Q>
+  readonly succession: Succession<Q>
+  readonly audiences = new Set<Telemetry>()
+  readonly #settings: Settings
+  readonly #watches = new Map<Monitor<Q>, Watch<Q>>()
+  readonly #members = new Set<Member<Q>>()
+  readonly #waiters = new Set<Waiter<Q>>()
+  #timer: NodeJS.Timeout | undefined
+  #hurried = false
+  #firstAnswers: AwakeTimer | undefined
+  #movedAddress = false
+  #freshAt = 0
+
+  constructor(dialect: Dialect<Q>, settings: Settings) {
+    this.#settings = settings
+    this.monitors = dialect.endpoints.map((endpoint) => {
+      const monitor: Monitor<Q> = new Monitor(endpoint, dialect, settings.heartbeat, {
+        changed: () => this.#review(),
+        broke: () => this.#monitorBroke(monitor),
+      })
+      this.#watches.set(monitor, new Watch(monitor, settings.heartbeat, () => this.#hurry(monitor)))
+      return monitor
+    })
+    this.succession = new Succession(this.monitors, settings.deadline, () => this.#review())
+    this.ledger = new Ledger(settings.ledger, (name, event) => this.#announce(name, event))
+  }
+
+  get watching(): boolean {
+    return this.#timer !== undefined
+  }
+
+  /** Monitors run only while there are members, so an idle pool leaves the server alone. */
+  join(member: Member<Q>): void {
+    this.#members.add(member)
+    if (this.#timer) return
+    this.succession.suspect()
+    this.#firstAnswers = awakeTimeout(FIRST_ANSWERS, () => {
+      this.#firstAnswers = undefined
+      this.#review()
+    })
+    this.#schedule()
+    for (const monitor of this.monitors) monitor.start()
+  }
+
+  leave(member: Member<Q>): void {
+    this.#members.delete(member)
+    this.rest()
+  }
+
+  /** Stops the monitors if nobody needs them. A pool does while it is down, to learn when the circuit can close. */
+  rest(): void {
+    const { state, primary } = this.succession
+    if (!this.#timer || this.#members.size > 0 || (state.type === 'down' && this.audiences.size > 0)) return
+    if (state.type === 'up' && primary) this.ledger.tidy(primary.monitor, true)
+    clearTimeout(this.#timer)
+    this.#timer = undefined
+    this.#firstAnswers?.cancel()
+    this.succession.rest()
+    for (const monitor of this.monitors) monitor.stop()
+  }
+
+  /** Something broke: nobody connects until a probe sent from now on has found the primary. */
+  suspect(addressMayHaveMoved: boolean = false): void {
+    if (!this.#timer) return
+    this.succession.suspect()
+    this.#movedAddress ||= addressMayHaveMoved
+    this.succession.primary?.monitor.probe(addressMayHaveMoved)
+    this.#review()
+  }
+
+  /** Where the target is right now. */
+  find(target: Target<Q>): Route<Q> | undefined {
+    const { state, primary } = this.succession
+    const confirmed = state.type === 'up' ? primary : undefined
+    if (target === 'primary') return confirmed
+    if (target === 'writable') return confirmed?.identity.role === 'primary' ? confirmed : undefined
+    if (typeof target !== 'string') return answering([target], 'standby', 'primary', 'readOnly')[0]
+    const standbys = this.#firstAnswers ? [] : answering(this.monitors, 'standby', 'readOnly')
+    const standby = standbys[Math.floor(Math.random() * standbys.length)]
+    if (target === 'standby') return standby
+    return target === 'any' ? (confirmed ?? standby) : (standby ?? confirmed)
+  }
+
+  /** Waits for the target until `signal` aborts or the circuit opens. */
+  route(target: Target<Q>, signal: AbortSignal): Promise<Route<Q>> {
+    return new Promise((resolve, reject) => {
+      signal.throwIfAborted()
+      const found = this.find(target)
+      if (found) return resolve(found)
+      if (this.#waiters.size >= this.#settings.maxQueue) throw new QueueFullError(this.#waiters.size, 'a primary')
+      const waiter: Waiter<Q> = {
+        target,
+        since: this.#firstAnswers ? 0 : performance.now(),
+        settle: (outcome) => {
+          this.#waiters.delete(waiter)
+          unwatch()
+          if (outcome instanceof Error) reject(outcome)
+          else resolve(outcome)
+        },
+      }
+      const unwatch = onAbort(signal, () => waiter.settle(signal.reason))
+      this.#waiters.add(waiter)
+      this.#serve(waiter)
+      if (!this.#hurried) this.#schedule()
+    })
+  }
+
+  /** Throws if a queue that already holds this many calls must refuse the next. */
+  admit(waiting: number): void {
+    const { maxQueue } = this.#settings
+    if (waiting < maxQueue) return
+    if (this.outage) throw new QueueFullError(maxQueue, 'a primary')
+    if (waiting >= maxQueue * HEALTHY_QUEUE_FACTOR) throw new QueueFullError(waiting, 'a connection')
+  }
+
+  /** The primary is known to be gone, or has stopped answering. */
+  get outage(): boolean {
+    const { state, primary } = this.succession
+    return state.type === 'down' || (primary !== undefined && primary.monitor.pulse !== 'answering')
+  }
+
+  line(route: Route<Q>, dialect: Dialect<Q>): Line<Q> {
+    const link = dialect.link(route.monitor.endpoint, 'session')
+    return new Line(link, route, this.#watches.get(route.monitor) as Watch<Q>)
+  }
+
+  noPrimary(target: Target<Q>, waited: number, cause?: Error): NoPrimaryError {
+    const { primary } = this.succession
+    const nodes = this.monitors.map((monitor) => describeNode(monitor, primary?.identity)).join(', ')
+    const failure = [primary?.monitor, ...this.monitors].find((monitor) => monitor?.report?.type === 'failed')?.report
+    const needsPrimary = target === 'primary' || target === 'writable'
+    return new NoPrimaryError(
+      this.find(target) ? 'connection' : needsPrimary ? 'writable node' : 'suitable node',
+      waited,
+      cause ? `${nodes}; last error: ${cause.message}` : nodes,
+      'Raise failover.deadline if your cluster needs longer; `ridethrough rto` computes how long.',
+      cause ?? (failure?.type === 'failed' ? failure.error : undefined),
+    )
+  }
+
+  #announce<E extends keyof FailoverEvents>(name: E, event: FailoverEvents[E]): void {
+    Telemetry.announce(this.audiences, name, event)
+  }
+
+  #monitorBroke(monitor: Monitor<Q>): void {
+    if (monitor !== this.succession.primary?.monitor) return monitor.probe()
+    this.ledger.mayHaveLostCommits()
+    this.suspect()
+  }
+
+  #hurry(monitor: Monitor<Q>): void {
+    monitor.probe()
+    if (!this.#hurried) this.#schedule(true)
+  }
+
+  #review(): void {
+    if (!this.#timer) return
+    const { succession } = this
+    if (this.#firstAnswers && this.monitors.every((monitor) => monitor.report)) {
+      this.#firstAnswers.cancel()
+      this.#firstAnswers = undefined
+    }
+    const mayChoose = !this.#firstAnswers || succession.primary !== undefined
+    for (const change of succession.review(mayChoose ? firstChoice(this.monitors) : undefined)) this.#apply(change)
+    this.#dropUseless()
+
+    const { state, primary } = succession
+    if (state.type === 'up' && primary) this.ledger.audit(primary)
+    // The answer that came was to a question older than the doubt.
+    if (state.type === 'checking' && primary?.monitor.identity) primary.monitor.probe()
+    for (const waiter of this.#waiters) this.#serve(waiter)
+    const standby = this.outage && !succession.overdue ? answering(this.monitors, 'standby')[0] : undefined
+    if (standby && standby.identity.server !== primary?.identity.server) {
+      for (const member of this.#members) member.prepare(standby)
+    }
+    if (!this.#hurried && this.#inDoubt()) this.#schedule()
+    this.rest()
+  }
+
+  #apply(change: Change<Q>): void {
+    if (change.type === 'rival') {
+      this.#announce('splitBrain', { primary: change.primary.monitor.label, rival: change.rival.monitor.label })
+      return
+    }
+    this.ledger.mayHaveLostCommits()
+    if (change.type === 'recovered') return
+    const { from, to, duration, diverged } = change
+    const isCurrent = (line: Line<Q>): boolean => line.monitor === to.monitor && line.server === to.identity.server
+    this.#watches.get(from.monitor)?.dropAll(`${from.monitor.label} is no longer the primary`, isCurrent)
+    if (diverged) this.ledger.forget()
+    this.#announce('failover', { from: from.monitor.label, to: to.monitor.label, duration, diverged })
+  }
+
+  /** A silent primary keeps its lines until the deadline: it may only be stalled, and nothing better is on offer. */
+  #dropUseless(): void {
+    const { primary, overdue } = this.succession
+    for (const [monitor, watch] of this.#watches) {
+      const isPrimary = monitor === primary?.monitor && primary.identity.role === 'primary'
+      const server = monitor.identity?.server
+      if (monitor.pulse === 'dead' && (!isPrimary || overdue)) watch.dropAll(`${monitor.label} does not answer`)
+      else if (server && !isPrimary) watch.dropAll(`${monitor.label} was replaced`, (line) => line.server === server)
+    }
+  }
+
+  #serve(waiter: Waiter<Q>): void {
+    const { target, since } = waiter
+    const { primary, overdue } = this.succession
+    const outcome =
+      this.find(target) ??
+      (typeof target !== 'string' ? new Error(`${target.label} does not answer`) : undefined) ??
+      (this.#firstAnswers ? undefined : hopeless(this.monitors, primary?.monitor, since)) ??
+      (overdue && target !== 'standby' ? this.noPrimary(target, this.#settings.deadline) : undefined)
+    if (outcome) waiter.settle(outcome)
+  }
+
+  #inDoubt(): boolean {
+    const { state, primary } = this.succession
+    if (this.#waiters.size > 0) return true
+    // Hammering a server with a wrong password gets the account locked.
+    if (hopeless(this.monitors, primary?.monitor, 0)) return false
+    return primary !== undefined && (state.type !== 'up' || this.outage || primary.monitor.late)
+  }
+
+  #schedule(soon: boolean = this.#inDoubt()): void {
+    const { interval } = this.#settings.heartbeat
+    const hurry = this.succession.overdue ? OVERDUE_INTERVAL : EAGER.delay(1)
+    this.#hurried = soon
+    clearTimeout(this.#timer)
+    this.#timer = setTimeout(() => this.#tick(), soon ? Math.min(hurry, interval) : interval).unref()
+  }
+
+  #tick(): void {
+    const doubt = this.#inDoubt()
+    if (doubt || !this.#hurried) {
+      const lone = this.monitors.length === 1
+      const unmet = this.succession.state.type === 'down' || [...this.#waiters].some((w) => w.target === 'writable')
+      // Behind a single address, only a new connection shows where the address leads now.
+      const fresh = this.#movedAddress || (unmet && (lone || this.#freshRoundIsDue()))
+      this.#movedAddress = false
+      for (const monitor of this.monitors) monitor.probe(fresh)
+    }
+    const primary = this.find('writable')
+    if (primary) this.ledger.tidy(primary.monitor, false)
+    this.#schedule(doubt)
+  }
+
+  #freshRoundIsDue(): boolean {
+    const now = performance.now()
+    if (now - this.#freshAt < this.#settings.heartbeat.interval) return false
+    this.#freshAt = now
+    return true
+  }
+}

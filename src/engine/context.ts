@@ -1,0 +1,23 @@
+import type { Cluster, Target } from './cluster.js'
+import type { Dialect, Link, Request } from './dialect.js'
+import type { Settings } from './options.js'
+import type { Telemetry } from './telemetry.js'
+
+/** What the sessions of one pool have in common. */
+export interface Context<Q extends Request> {
+  readonly cluster: Cluster<Q>
+  readonly dialect: Dialect<Q>
+  readonly settings: Settings
+  readonly telemetry: Telemetry
+  readonly target: Target<Q>
+}
+
+/** How a session keeps the driver-shaped object around it up to date. */
+export interface SessionOwner<Q extends Request> {
+  /** This link now carries the session, with its state restored. */
+  linked(link: Link<Q>): void
+  /** The session has lost state that it cannot get back, and is of no more use. */
+  broke(error: Error): void
+  /** Every call has settled. */
+  drained(): void
+}

@@ -1,0 +1,223 @@
+import type { Call } from './call.js'
+import type { Context, SessionOwner } from './context.js'
+import type { Done, Refused, Request } from './dialect.js'
+import {
+  CommitUnknownError,
+  describeError,
+  ReplayMismatchError,
+  StateLostError,
+  TransactionLostError,
+} from './errors.js'
+import type { Line } from './line.js'
+import { SessionState } from './session-state.js'
+import { type Loss, Tether } from './tether.js'
+import { outcomeOf, type Transaction } from './transaction.js'
+
+const UNSURE_SETTING = 'a setting that cannot be replayed'
+
+/** What makes a session outlive its lines: the state that the caller believes in, and its rebuilding on a new line. */
+export class Continuity<Q extends Request> {
+  readonly tether: Tether<Q>
+  readonly state = new SessionState<Q>()
+  transaction: Transaction<Q> | undefined
+  /** State was lost for good. Every later statement gets this error. */
+  broken: Error | undefined
+  /** The latest loss of a line. */
+  loss: Loss | undefined
+  /** A call is under way. It must learn its own fate before a loss is acted on. */
+  busy = false
+  readonly #context: Context<Q>
+  readonly #owner: SessionOwner<Q>
+  #lossIsNew = false
+  #hasWritten = false
+
+  constructor(context: Context<Q>, owner: SessionOwner<Q>) {
+    this.#context = context
+    this.#owner = owner
+    this.tether = new Tether(context, {
+      lost: (loss) => {
+        this.loss = loss
+        this.#lossIsNew = true
+        if (this.transaction) this.transaction.begun = false
+        if (!this.busy) this.rest()
+      },
+      aged: () => {
+        const idleFor = performance.now() - (this.tether.line?.usedAt ?? 0)
+        if (!this.busy && this.#holdsNothing && idleFor > 1000) void this.tether.retire()
+      },
+      busy: () => this.busy || this.transaction !== undefined,
+    })
+  }
+
+  get #holdsNothing(): boolean {
+    return this.transaction === undefined && this.state.holds.size === 0
+  }
+
+  /** The line, if the call can be sent on it at once. */
+  ready(call: Call<Q>): Line<Q> | undefined {
+    const { line, restored } = this.tether
+    if (!line || !restored) return undefined
+    const { transaction } = this
+    if (transaction?.begun) return line
+    if (transaction && transaction.journal.length > 0) return undefined
+    return this.#needsLedger(call) || this.#shouldRetire(call) || this.#shouldValidate(line) ? undefined : line
+  }
+
+  /** One try at getting a line into the state that the caller believes in. Undefined if that line was lost too. */
+  async prepare(call: Call<Q>): Promise<Line<Q> | undefined> {
+    const { tether } = this
+    const { cluster, target } = this.#context
+    if (this.#shouldRetire(call)) void tether.retire()
+    const idle = tether.line
+    if (idle && this.#shouldValidate(idle)) await tether.validate(idle)
+    if (idle?.lost) return undefined
+
+    const line = tether.line ?? (await tether.connector.within(target, call.signal, (s) => tether.bare(target, s)))
+    await tether.guard(line, call.signal, async () => {
+      await tether.evictThrough(line)
+      if (this.#needsLedger(call) && !line.lost) await cluster.ledger.open(line)
+      await this.restore(line)
+      if (this.transaction && !this.transaction.begun) await this.#replay(line, this.transaction)
+    })
+    if (line.lost) return undefined
+    this.#owner.linked(line.link)
+    return line
+  }
+
+  async restore(line: Line<Q>): Promise<void> {
+    if (this.tether.restored) return
+    for (const request of this.state.settings) {
+      if (line.lost) return
+      const reply = await line.send(request, {})
+      // DEALLOCATE has lost its PREPARE, and a PREPARE that fails now shows at the next EXECUTE.
+      if (reply.type !== 'refused' || request.statement.setting?.key?.startsWith('prepare:')) continue
+      const what = `a setting that the server now refuses (${describeError(reply.error)})`
+      throw this.break(new StateLostError(what, this.loss?.error ?? reply.error))
+    }
+    this.tether.restored = !line.lost
+  }
+
+  /** Notes what a statement did to the session. */
+  note(request: Q, reply: Done | Refused): void {
+    const { state } = this
+    const { setting, acquires, releases, kind } = request.statement
+    if (kind === 'write') this.#hasWritten = true
+    if (acquires) state.acquire(acquires)
+    const seen = reply.type === 'done' ? reply.holds : undefined
+    if (seen) for (const name of seen) state.holds.add(name)
+    // Even a statement that succeeds may not take what it names: a try-lock, or a table in a transaction that fails.
+    if (state.holds.size > 0 && (acquires || seen || releases?.some((name) => state.holds.has(name)))) {
+      state.holdsInDoubt = true
+    }
+    if (setting && reply.type === 'done' && (!this.transaction || setting.survivesRollback)) state.remember(request)
+  }
+
+  /** `committed` is undefined where the text ended the transaction in a way that we cannot see. */
+  endTransaction(committed: boolean | undefined): void {
+    const { transaction } = this
+    if (!transaction) return
+    this.transaction = undefined
+    const { settings } = transaction
+    if (committed) for (const request of settings) this.state.remember(request)
+    else if (committed === undefined && settings.length > 0) this.state.holds.add(UNSURE_SETTING)
+    if (transaction.irreversible || (committed !== false && transaction.wrote)) {
+      transaction.scope?.commit()
+      this.#context.telemetry.wroteAt = performance.now()
+    }
+    transaction.settle()
+  }
+
+  /** The open transaction is over on the server, or will be once its line is gone. */
+  loseTransaction(error: Error, incident?: { readonly incident: unknown }): void {
+    const { transaction } = this
+    if (!transaction || transaction.lost) return
+    transaction.lost = transaction.irreversible
+      ? new CommitUnknownError('it changed a table that cannot roll back', error)
+      : error
+    if (transaction.irreversible) transaction.scope?.commit()
+    if (incident && transaction.scope) transaction.scope.setback = { error, incident: incident.incident }
+    transaction.settle()
+  }
+
+  /** Decides what the loss of a line means, once the call that was on it knows its own fate. */
+  takeStock(): void {
+    const { loss, transaction, state } = this
+    if (!this.#lossIsNew || !loss) return
+    this.#lossIsNew = false
+    if (state.holds.size > 0) this.break(new StateLostError([...state.holds].join(' and '), loss.error))
+    if (!transaction) return
+    // Replaying would defeat the limit that the operator set.
+    if (this.#context.dialect.lossCause(loss.error) === 'expired') this.loseTransaction(loss.error)
+    const { mode, journal, scope, unreplayable } = transaction
+    // A function that can start again makes fresh decisions, which beats checking its old ones.
+    const restarts = mode && journal.length > 0 && !scope?.committed
+    const why = unreplayable ?? (restarts ? 'has to start again' : undefined)
+    if (why) this.loseTransaction(new TransactionLostError(why, loss.error), loss)
+  }
+
+  rest(): void {
+    this.takeStock()
+    this.tether.evictLater()
+  }
+
+  break(error: Error): Error {
+    if (this.broken) return this.broken
+    this.broken = error
+    this.loseTransaction(error)
+    void this.tether.retire()
+    // After the call under way has been told.
+    setImmediate(() => this.#owner.broke(error))
+    return error
+  }
+
+  #needsLedger({ job, options }: Call<Q>): boolean {
+    const { cluster, target } = this.#context
+    if (!cluster.ledger.needsOpening || typeof target !== 'string' || options.readOnly) return false
+    const { primary } = cluster.succession
+    if (primary?.identity.role === 'standby' || this.tether.line?.server !== primary?.identity.server) return false
+    if (this.transaction) return !this.transaction.begun && !this.transaction.readOnly
+    if (job.type !== 'statement') return job.type === 'begin' && !job.mode.readOnly
+    const { statement, forbidsWrites } = job.request
+    return statement.kind === 'write' || (statement.kind === 'begin' && !forbidsWrites)
+  }
+
+  /** Not right after a write, when the caller may be about to ask for the id that it made. */
+  #shouldRetire({ job }: Call<Q>): boolean {
+    if (!this.tether.aged || !this.#holdsNothing) return false
+    const statement = job.type === 'statement' ? job.request.statement : undefined
+    if (statement?.recalls && this.#hasWritten) return false
+    const rested = performance.now() - (this.tether.line?.usedAt ?? 0) > 1000
+    return (
+      !this.#hasWritten || rested || job.type === 'begin' || statement?.kind === 'write' || statement?.kind === 'begin'
+    )
+  }
+
+  #shouldValidate(line: Line<Q>): boolean {
+    return this.#holdsNothing && performance.now() - line.usedAt > this.#context.settings.validateAfter
+  }
+
+  async #replay(line: Line<Q>, transaction: Transaction<Q>): Promise<void> {
+    const { journal, mode } = transaction
+    const { telemetry, dialect, settings } = this.#context
+    if (journal.length === 0 || line.lost) return
+    telemetry.counters.replays++
+    for (const [index, { request, outcome }] of journal.entries()) {
+      if (line.lost) return
+      const reply = await line.send(request, { begin: index === 0 ? mode : undefined, digest: settings.maxJournal })
+      if (reply.type === 'lost') return
+      if (reply.type === 'refused' && reply.refusal === 'readOnly' && outcomeOf(reply) !== outcome) {
+        return line.drop(reply.error)
+      }
+      // With the transaction gone, the next statement would commit on its own.
+      if (outcomeOf(reply) === outcome && line.link.status !== 'idle') continue
+      telemetry.counters.replayMismatches++
+      const loss = this.loss as Loss
+      const error = new ReplayMismatchError(index + 1, dialect.conflict, loss.error)
+      this.loseTransaction(error, loss)
+      // Closing it also frees whatever the replay took that a rollback would leave.
+      await this.tether.retire()
+      throw error
+    }
+    transaction.begun = !line.lost
+  }
+}

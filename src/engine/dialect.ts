@@ -1,0 +1,201 @@
+import type { Statement } from './statement.js'
+
+export interface Endpoint {
+  readonly host: string
+  readonly port: number
+}
+
+/** `readOnly` is a primary on which this user's transactions are read-only by default. */
+export type Role = 'primary' | 'readOnly' | 'standby'
+
+export interface Identity {
+  readonly role: Role
+  /** Names one run of one server. A restart changes it; a promotion does not. */
+  readonly server: string
+  /** Shared by all copies of one database, where the server tells. */
+  readonly system: string | null
+  /** Rises with each promotion, where the server tells. */
+  readonly timeline: number | null
+}
+
+/**
+ * Why a connection could not be made. `down`: refused, starting or stopping. `busy`: out of connections.
+ * `broken`: reset or timed out. `fatal`: credentials, database or TLS, which waiting does not cure.
+ */
+export type ConnectFault = 'down' | 'busy' | 'broken' | 'unknownHost' | 'fatal'
+
+/** Why a connection died. `expired`: the server ended a transaction on purpose. `killed`: an operator may have. */
+export type LossCause = 'expired' | 'killed' | 'other'
+
+export type Isolation = 'read uncommitted' | 'read committed' | 'repeatable read' | 'serializable'
+
+export interface TransactionMode {
+  readonly isolation?: Isolation | undefined
+  readonly readOnly?: boolean | undefined
+}
+
+/** One call's SQL and its parameters, copied so that it can be sent again. Dialects add their own fields. */
+export interface Request {
+  readonly statement: Statement
+  /** About how many bytes it keeps alive. */
+  readonly size: number
+  /** It hands rows or data over as they come, so it can be neither repeated nor wrapped. */
+  readonly streams: boolean
+  /** It makes its transaction read-only. */
+  readonly forbidsWrites: boolean
+  /** Set when a marker can store its whole result: rebuilds the result from what was stored. */
+  readonly revive?: ((stored: string) => unknown) | undefined
+}
+
+export interface Marker {
+  /** Where the ledger is, as `openLedger` gave it. */
+  readonly ledger: string
+  readonly socket: string
+  readonly n: number
+}
+
+/** What to do around a request, in the same round trip where the protocol allows. */
+export interface Plan {
+  /** Open a transaction first. The request must not run if that fails. */
+  readonly begin?: TransactionMode | undefined
+  /** End the transaction afterwards. With a request of kind `commit`, that request is the commit. */
+  readonly end?: 'commit' | 'rollback' | undefined
+  /** Insert this just before the commit, which must not happen if the insert fails. */
+  readonly marker?: Marker | undefined
+  /** Keep the request's result in the marker. Only for requests with `revive`. */
+  readonly store?: boolean | undefined
+  /** Fingerprint the raw result, giving up past this many bytes. */
+  readonly digest?: number | undefined
+  /** Report the session's holds as they are after the request. */
+  readonly holds?: boolean | undefined
+}
+
+/**
+ * Why the server said no. `conflict`: the transaction can be run again. `marker`: the ledger is gone or barred.
+ * `unstorable`: `Plan.store` does not suit this request, which has not run. `unknown`: it may have committed.
+ */
+export type Refusal = 'readOnly' | 'conflict' | 'marker' | 'unstorable' | 'unknown' | 'other'
+
+export interface Done {
+  readonly type: 'done'
+  readonly result: unknown
+  /** The driver could not build the result, though the server did all that was asked. */
+  readonly unreadable?: Error | undefined
+  readonly digest?: string | undefined
+  readonly holds?: readonly string[] | undefined
+  /** The marker was written. A read-only transaction skips it. */
+  readonly marked?: boolean | undefined
+  /** It changed something that no rollback undoes, such as a MyISAM table. */
+  readonly irreversible?: boolean | undefined
+}
+
+export interface Refused {
+  readonly type: 'refused'
+  readonly error: Error
+  readonly refusal: Refusal
+}
+
+export interface Lost {
+  readonly type: 'lost'
+  readonly error: Error
+}
+
+export type Reply = Done | Refused | Lost
+
+export type TransactionStatus = 'idle' | 'open' | 'failed'
+
+export interface LedgerOptions {
+  /** A ledger that was installed beforehand, instead of the login role's own. */
+  readonly schema: string | undefined
+  readonly create: boolean
+}
+
+export type LedgerOpening =
+  { readonly usable: true; readonly ledger: string } | { readonly usable: false; readonly reason: string }
+
+export interface Verdict {
+  readonly committed: boolean
+  /** What `Plan.store` kept. */
+  readonly stored: string | null
+}
+
+/** Markers `from` up to but excluding `to` of one socket. */
+export interface MarkerRange {
+  readonly socket: string
+  readonly from: number
+  readonly to: number
+}
+
+/** A place in the primary's log. `latest` also covers commits that are not yet on disk. */
+export interface Position {
+  readonly durable: string
+  readonly latest: string
+}
+
+/** One socket to one server. It is given one job at a time. Jobs other than `send` reject on any failure. */
+export interface Link<Q extends Request> {
+  /** Unique, and the `socket` of its markers. */
+  readonly id: string
+  /** As the server last reported it. */
+  readonly status: TransactionStatus
+  /** Grows with every byte received. */
+  readonly received: number
+  /** Called once when the socket dies or is destroyed, before the job under way is told. Not called by `close`. */
+  onLost: ((error: Error) => void) | undefined
+
+  open(): Promise<void>
+  /** Without a request, does only what the plan says. Calls back exactly once, and never synchronously. */
+  send(request: Q | undefined, plan: Plan, settle: (reply: Reply) => void): void
+  /** Says goodbye, and resolves when the socket has closed. */
+  close(): Promise<void>
+  destroy(error: Error): void
+  keepProcessAlive(keep: boolean): void
+
+  identify(): Promise<Identity>
+  ping(testQuery: string | undefined): Promise<void>
+  /** Which of these holds the session still has. */
+  stillHolds(names: readonly string[]): Promise<readonly string[]>
+  /** Whether this server is doing anything for another link. */
+  inspect(other: this): Promise<'working' | 'idle' | 'unknown'>
+  /** Ends what is left on this server of a lost link, to free its locks. */
+  evict(other: this): Promise<void>
+
+  openLedger(options: LedgerOptions): Promise<LedgerOpening>
+  /** Settles a marker for good. `again`: no answer yet. `unusable`: there will be none. */
+  fence(marker: Marker): Promise<Verdict | 'again' | 'unusable'>
+  /** The number of each socket's last marker here. Sockets with none are left out. */
+  lastMarkers(ledger: string, sockets: readonly string[]): Promise<Map<string, number>>
+  prune(ledger: string, ranges: readonly MarkerRange[]): Promise<void>
+  /** Deletes a batch of expired markers and keys, and says whether more are left. */
+  sweep(ledger: string): Promise<boolean>
+
+  position(): Promise<Position>
+  /** On a standby: for each position, whether it shows all that the primary had written by then. */
+  hasReplayed(positions: readonly string[]): Promise<boolean[]>
+}
+
+/** Sends SQL inside the caller's transaction, and resolves with its result. */
+export type Run<Q extends Request> = (request: Q) => Promise<unknown>
+
+/** All that the engine knows of a database and its driver. One instance serves one set of connection options. */
+export interface Dialect<Q extends Request> {
+  readonly endpoints: readonly Endpoint[]
+  /** Compared one by one with `===`: dialects with equal values reach the same servers as the same user. */
+  readonly credentials: readonly unknown[]
+  /** The fields that make an error look like the server's own serialization failure. */
+  readonly conflict: Readonly<Record<string, unknown>>
+
+  link(endpoint: Endpoint, purpose: 'session' | 'monitor'): Link<Q>
+  connectFault(error: Error): ConnectFault
+  lossCause(error: Error): LossCause
+  /** The driver's result for a COMMIT or ROLLBACK whose own reply never came. */
+  endResult(command: 'COMMIT' | 'ROLLBACK'): unknown
+
+  /** Locks a key until the transaction ends, and gives what a committed, unexpired `storeKey` left under it. */
+  claimKey(run: Run<Q>, ledger: string, key: string): Promise<string | null>
+  storeKey(run: Run<Q>, ledger: string, key: string, value: string, keepMillis: number): Promise<void>
+}
+
+export function describeEndpoint({ host, port }: Endpoint): string {
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`
+}

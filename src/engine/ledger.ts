@@ -1,0 +1,193 @@
+import type { LedgerOpening, Marker, MarkerRange, Request } from './dialect.js'
+import type { Line, Route } from './line.js'
+import type { Monitor } from './monitor.js'
+import type { Settings } from './options.js'
+import type { FailoverEvents } from './telemetry.js'
+
+type Announce = <E extends 'commitsLost' | 'ledgerUnavailable'>(name: E, event: FailoverEvents[E]) => void
+
+/** A socket's markers commit in order, so its last one speaks for all. */
+interface Acknowledged {
+  n: number
+  at: number
+  /** Markers below this are already deleted. */
+  pruned: number
+  readonly server: string
+}
+
+const ASK_AGAIN_AFTER = 60_000
+const PRUNE_AFTER_COMMITS = 1000
+const PRUNE_AFTER = 10_000
+const SWEEP_EVERY = 10 * 60_000
+/** Far longer than any replica may trail, and far shorter than the day for which markers are kept. */
+const AUDITED_FOR = 60 * 60_000
+const AUDITED_SOCKETS = 10_000
+
+/** The client's side of the ledger: where it is, what was acknowledged, and its upkeep. */
+export class Ledger<Q extends Request> {
+  /** Where markers go. Undefined until it is opened, and while it is not usable. */
+  location: string | undefined
+  reason = 'it has not been opened'
+  readonly #options: Settings['ledger']
+  readonly #announce: Announce
+  readonly #acknowledged = new Map<string, Acknowledged>()
+  #lastLocation: string | undefined
+  #opening: Promise<unknown> | undefined
+  #askAgainAt = 0
+  #unpruned = 0
+  #prunedAt = 0
+  #sweepAt = 0
+  #tidying = false
+  #audit: 'done' | 'due' | 'running' = 'done'
+
+  constructor(options: Settings['ledger'], announce: Announce) {
+    this.#options = options
+    this.#announce = announce
+    if (options) return
+    this.reason = 'failover.ledger is false'
+    this.#askAgainAt = Infinity
+  }
+
+  get needsOpening(): boolean {
+    return this.location === undefined && performance.now() >= this.#askAgainAt
+  }
+
+  /** Finds or creates the ledger through an idle line. If that line dies meanwhile, the next caller tries. */
+  async open(line: Line<Q>): Promise<void> {
+    const options = this.#options
+    while (options && this.needsOpening && !line.lost) {
+      this.#opening ??= line
+        .run((link) => link.openLedger(options))
+        .then((opening) => {
+          this.#opening = undefined
+          if (opening) this.#opened(opening)
+        })
+      await this.#opening
+    }
+  }
+
+  /** The ledger may be gone, with every marker in it: look for it again before the next write. */
+  forget(): void {
+    if (!this.#options) return
+    this.location = undefined
+    this.#askAgainAt = 0
+  }
+
+  /** Someone dropped the ledger. Missing markers then say nothing about commits. */
+  dropped(): void {
+    this.forget()
+    this.#acknowledged.clear()
+  }
+
+  marker(line: Line<Q>): Marker | undefined {
+    const ledger = this.location
+    return ledger === undefined ? undefined : { ledger, socket: line.link.id, n: line.commits + 1 }
+  }
+
+  acknowledge(line: Line<Q>, { socket, n }: Marker): void {
+    line.commits = n
+    this.#unpruned++
+    const known = this.#acknowledged.get(socket)
+    if (known) {
+      known.n = n
+      known.at = line.usedAt
+    } else this.#acknowledged.set(socket, { n, at: line.usedAt, pruned: n, server: line.server })
+  }
+
+  /** A marker that only this server, and standbys which follow it, can have. */
+  witness(server: string): Marker | undefined {
+    const ledger = this.#lastLocation
+    for (const [socket, acknowledged] of this.#acknowledged) {
+      if (ledger && acknowledged.server === server) return { ledger, socket, n: 1 }
+    }
+    return undefined
+  }
+
+  mayHaveLostCommits(): void {
+    if (this.#acknowledged.size > 0) this.#audit = 'due'
+  }
+
+  /** After an outage, looks for the markers of the commits that callers were told had succeeded. */
+  audit({ monitor }: Route<Q>): void {
+    const ledger = this.#lastLocation
+    if (this.#audit !== 'due' || !ledger) return
+    this.#audit = 'running'
+    const expected = [...this.#acknowledged].map(([socket, { n, at }]) => ({ socket, n, at }))
+    const sockets = expected.map(({ socket }) => socket)
+    monitor
+      .run((link) => link.lastMarkers(ledger, sockets))
+      .then(
+        (found) => {
+          if (this.#audit === 'running') this.#audit = 'done'
+          this.#reportMissing(expected, found, monitor.label)
+        },
+        () => this.mayHaveLostCommits(),
+      )
+  }
+
+  /** Deletes markers that have served, in one statement for all sockets. Failures wait for the next round. */
+  tidy(monitor: Monitor<Q>, closing: boolean): void {
+    const ledger = this.location
+    const now = performance.now()
+    const pruneIsDue = this.#unpruned >= (closing || now - this.#prunedAt > PRUNE_AFTER ? 1 : PRUNE_AFTER_COMMITS)
+    if (!ledger || this.#audit !== 'done' || (this.#tidying && !closing)) return
+    if (!pruneIsDue && now < this.#sweepAt) return
+    this.#tidying = true
+    this.#unpruned = 0
+    this.#prunedAt = now
+    const ranges = this.#prunable(now)
+    void monitor
+      .run(async (link) => {
+        if (ranges.length > 0) await link.prune(ledger, ranges)
+        for (const { socket, to } of ranges) {
+          const acknowledged = this.#acknowledged.get(socket)
+          if (acknowledged) acknowledged.pruned = to
+        }
+        if (now < this.#sweepAt) return
+        this.#sweepAt = now + SWEEP_EVERY
+        if (await link.sweep(ledger)) this.#sweepAt = now
+      })
+      .catch(() => {})
+      .then(() => {
+        this.#tidying = false
+      })
+  }
+
+  #opened(opening: LedgerOpening): void {
+    if (opening.usable) {
+      this.location = this.#lastLocation = opening.ledger
+      return
+    }
+    this.#askAgainAt = performance.now() + ASK_AGAIN_AFTER
+    if (opening.reason !== this.reason) this.#announce('ledgerUnavailable', { reason: opening.reason })
+    this.reason = opening.reason
+  }
+
+  #prunable(now: number): MarkerRange[] {
+    const ranges: MarkerRange[] = []
+    for (const [socket, { n, at, pruned }] of this.#acknowledged) {
+      if (pruned < n) ranges.push({ socket, from: pruned, to: n })
+      else if (now - at > AUDITED_FOR || this.#acknowledged.size > AUDITED_SOCKETS) this.#acknowledged.delete(socket)
+    }
+    return ranges
+  }
+
+  #reportMissing(
+    expected: readonly { socket: string; n: number; at: number }[],
+    found: Map<string, number>,
+    node: string,
+  ): void {
+    let count = 0
+    let newest = 0
+    for (const { socket, n, at } of expected) {
+      const missing = n - (found.get(socket) ?? 0)
+      // Forgetting the socket reports its loss once; it died in the outage, so it commits no more.
+      if (missing <= 0 || !this.#acknowledged.delete(socket)) continue
+      count += missing
+      newest = Math.max(newest, at)
+    }
+    if (count === 0) return
+    const lastAcknowledgedAt = new Date(Date.now() - (performance.now() - newest))
+    this.#announce('commitsLost', { count, node, lastAcknowledgedAt })
+  }
+}

@@ -1,0 +1,92 @@
+import type { Identity, Link, Plan, Reply, Request } from './dialect.js'
+import type { Monitor } from './monitor.js'
+import type { Watch } from './watch.js'
+
+export interface Route<Q extends Request> {
+  readonly monitor: Monitor<Q>
+  readonly identity: Identity
+}
+
+const GOODBYE = 1000
+
+/** A session's socket, stamped with the server that it reached and watched while it waits. */
+export class Line<Q extends Request> {
+  readonly link: Link<Q>
+  readonly monitor: Monitor<Q>
+  /** The server that it should reach, and once open, did. */
+  readonly server: string
+  /** The cluster's counts when the line came into use, which tell later what has happened since. */
+  era = 0
+  crashes = 0
+  /** When it last had a reply. */
+  usedAt: number = performance.now()
+  /** Markers that it has committed. */
+  commits = 0
+  /** Bytes of the request that it waits on; -1 when it is not waiting, or a stream sets the pace. */
+  waitingOn = -1
+  waitingSince = 0
+  lost: Error | undefined
+  onLost: ((error: Error) => void) | undefined
+  readonly #watch: Watch<Q>
+
+  constructor(link: Link<Q>, { monitor, identity }: Route<Q>, watch: Watch<Q>) {
+    this.link = link
+    this.monitor = monitor
+    this.server = identity.server
+    this.#watch = watch
+    watch.lines.add(this)
+    link.onLost = (error) => {
+      watch.lines.delete(this)
+      this.lost = error
+      this.onLost?.(error)
+    }
+  }
+
+  send(request: Q | undefined, plan: Plan): Promise<Reply> {
+    return new Promise((resolve) => {
+      if (!request?.streams) this.#wait(request?.size ?? 0)
+      this.link.send(request, plan, (reply) => {
+        this.#woke()
+        resolve(reply)
+      })
+    })
+  }
+
+  /** Runs a job of our own. If it fails the line is dropped, and the answer is undefined. */
+  async run<T>(job: (link: Link<Q>) => Promise<T>): Promise<T | undefined> {
+    this.#wait(0)
+    try {
+      return await job(this.link)
+    } catch (error) {
+      this.drop(error as Error)
+      return undefined
+    } finally {
+      this.#woke()
+    }
+  }
+
+  drop(error: Error): void {
+    this.link.destroy(error)
+  }
+
+  async close(): Promise<void> {
+    this.onLost = undefined
+    this.#watch.lines.delete(this)
+    const timer = setTimeout(() => this.drop(new Error('no answer to our goodbye')), GOODBYE).unref()
+    await this.link.close()
+    clearTimeout(timer)
+  }
+
+  #wait(size: number): void {
+    this.waitingOn = size
+    this.waitingSince = performance.now()
+    this.#watch.asked()
+  }
+
+  #woke(): void {
+    this.waitingOn = -1
+    if (this.lost) return
+    this.usedAt = performance.now()
+    this.#watch.answered()
+  }
+}

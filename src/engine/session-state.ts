@@ -1,0 +1,71 @@
+import type { Request } from './dialect.js'
+import type { Hold } from './statement.js'
+
+const MOST_SETTINGS = 2000
+const MOST_BYTES = 2 ** 20
+const TOO_MANY_SETTINGS = `more than ${MOST_SETTINGS} settings or 1 MiB of them`
+
+interface Remembered<Q extends Request> {
+  readonly request: Q
+  readonly key: string | null
+}
+
+/** What a session has outside any transaction: settings, which a new line can get back, and holds, which it cannot. */
+export class SessionState<Q extends Request> {
+  readonly holds = new Set<string>()
+  /** A hold may have been freed, and only the server can tell. */
+  holdsInDoubt = false
+  readonly #settings = new Set<Remembered<Q>>()
+  /** Those that a later change can replace. */
+  readonly #latest = new Map<string, Remembered<Q>>()
+  #bytes = 0
+
+  /** In the order in which to send them again. */
+  get settings(): Q[] {
+    return [...this.#settings].map(({ request }) => request)
+  }
+
+  remember(request: Q): void {
+    const { key = null, clears } = request.statement.setting ?? {}
+    if (clears) this.#clear(clears)
+    // A change with no key may build on earlier ones, so those must stay.
+    if (key === null) this.#latest.clear()
+    else this.forget(key)
+    if (this.#settings.size >= MOST_SETTINGS || this.#bytes + request.size > MOST_BYTES) {
+      this.holds.add(TOO_MANY_SETTINGS)
+      return
+    }
+    const remembered = { request, key }
+    this.#settings.add(remembered)
+    if (key !== null) this.#latest.set(key, remembered)
+    this.#bytes += request.size
+  }
+
+  forget(key: string): void {
+    const remembered = this.#latest.get(key)
+    if (remembered) this.#remove(remembered)
+  }
+
+  acquire(holds: readonly Hold[]): void {
+    for (const { name, scope } of holds) if (scope === 'session') this.holds.add(name)
+  }
+
+  /** Keeps only the holds that the server still shows. */
+  confirm(names: readonly string[]): void {
+    for (const name of this.holds) if (!names.includes(name)) this.holds.delete(name)
+    this.holdsInDoubt = false
+  }
+
+  #clear(prefixes: readonly string[]): void {
+    for (const remembered of this.#settings) {
+      if (prefixes.some((prefix) => (remembered.key ?? '').startsWith(prefix))) this.#remove(remembered)
+    }
+    if (prefixes.includes('')) this.holds.clear()
+  }
+
+  #remove(remembered: Remembered<Q>): void {
+    this.#settings.delete(remembered)
+    if (remembered.key !== null) this.#latest.delete(remembered.key)
+    this.#bytes -= remembered.request.size
+  }
+}

@@ -1,0 +1,115 @@
+import type { EventEmitter } from 'node:events'
+import type { Settings } from './options.js'
+
+export interface FailoverEvent {
+  readonly from: string
+  readonly to: string
+  /** Milliseconds from the first sign of trouble. */
+  readonly duration: number
+  /** The new primary has another history (a restore, an upgrade), so commits may be missing from it. */
+  readonly diverged: boolean
+}
+
+export interface CommitsLostEvent {
+  /** Acknowledged commits that the primary does not have. */
+  readonly count: number
+  readonly node: string
+  /** When the newest of them was acknowledged. */
+  readonly lastAcknowledgedAt: Date
+}
+
+export interface SplitBrainEvent {
+  readonly primary: string
+  readonly rival: string
+}
+
+export interface LeakEvent {
+  readonly heldFor: number
+  /** Where the connection was taken. */
+  readonly stack: string
+}
+
+export interface FailoverEvents {
+  failover: FailoverEvent
+  commitsLost: CommitsLostEvent
+  splitBrain: SplitBrainEvent
+  leak: LeakEvent
+  ledgerUnavailable: { readonly reason: string }
+}
+
+export type FailoverListener<E extends keyof FailoverEvents> = (event: FailoverEvents[E] & { pool: string }) => void
+
+/** Totals since the pool was made. */
+export interface Counters {
+  failovers: number
+  /** Calls that were sent again and functions that were run again. */
+  retries: number
+  /** Of those, the ones that then succeeded. */
+  retriesSucceeded: number
+  replays: number
+  replayMismatches: number
+  /** Commits whose reply was lost and whose outcome the ledger gave. */
+  commitsResolved: number
+  commitsUnknown: number
+  commitsLost: number
+  replicaReads: number
+  /** Replica reads that the primary served. */
+  replicaFallbacks: number
+}
+
+const MESSAGES: { [E in keyof FailoverEvents]: (event: FailoverEvents[E]) => string } = {
+  failover: ({ from, to }) => (from === to ? `the primary at ${to} was replaced` : `failed over from ${from} to ${to}`),
+  commitsLost: ({ count, node }) => `${count} acknowledged commits are missing on ${node}`,
+  splitBrain: ({ primary, rival }) => `${rival} takes writes while ${primary} is still the primary`,
+  leak: ({ heldFor, stack }) => `a connection has been checked out for ${heldFor}ms. It was taken\n${stack}`,
+  ledgerUnavailable: ({ reason }) => `no ledger, so a commit whose reply is lost will be unknown: ${reason}`,
+}
+
+/** The counters and events of one pool, or of one client outside a pool. */
+export class Telemetry {
+  readonly counters: Counters = {
+    failovers: 0,
+    retries: 0,
+    retriesSucceeded: 0,
+    replays: 0,
+    replayMismatches: 0,
+    commitsResolved: 0,
+    commitsUnknown: 0,
+    commitsLost: 0,
+    replicaReads: 0,
+    replicaFallbacks: 0,
+  }
+  /** When a write was last acknowledged, on the clock of `performance.now()`. */
+  wroteAt = 0
+  readonly #emitter: EventEmitter
+  readonly #settings: Settings
+
+  constructor(emitter: EventEmitter, settings: Settings) {
+    this.#emitter = emitter
+    this.#settings = settings
+  }
+
+  /** Tells every audience. Bad news that none of them listens for becomes a process warning. */
+  static announce<E extends keyof FailoverEvents>(
+    audiences: Iterable<Telemetry>,
+    name: E,
+    event: FailoverEvents[E],
+  ): void {
+    const message = `ridethrough: ${MESSAGES[name](event)}`
+    const routine = name === 'failover' && !(event as FailoverEvent).diverged
+    let heard = routine
+    for (const audience of audiences) {
+      const { name: pool, logger } = audience.#settings
+      if (name === 'failover') audience.counters.failovers++
+      if (name === 'commitsLost') audience.counters.commitsLost += (event as CommitsLostEvent).count
+      heard ||= logger !== undefined || audience.#emitter.listenerCount(name) > 0
+      // Later, so that a listener which throws cannot leave the engine half way through a change.
+      process.nextTick(() => {
+        const level = routine ? 'info' : name === 'commitsLost' || name === 'splitBrain' ? 'error' : 'warn'
+        logger?.[level]({ event: name, pool, ...event }, message)
+        audience.#emitter.emit(name, { pool, ...event })
+      })
+    }
+    if (!heard) process.emitWarning(message, { type: 'RidethroughWarning', code: name })
+  }
+}

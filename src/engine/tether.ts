@@ -1,0 +1,145 @@
+import { onAbort } from '../policy/abort.js'
+import { awakeTimeout } from '../policy/awake-timer.js'
+import { LONGEST_TIMER } from '../policy/duration.js'
+import type { Target } from './cluster.js'
+import { Connector } from './connector.js'
+import type { Context } from './context.js'
+import type { Request } from './dialect.js'
+import type { Line } from './line.js'
+
+export interface Loss {
+  readonly error: Error
+  /** Equal for losses that one server failure explains. */
+  readonly incident: unknown
+}
+
+export interface TetherEvents {
+  lost(loss: Loss): void
+  /** The line has reached its lifetime. */
+  aged(): void
+  busy(): boolean
+}
+
+/** A session's current line: gets one, lets it go, and clears up after those that were lost. */
+export class Tether<Q extends Request> {
+  readonly connector: Connector<Q>
+  line: Line<Q> | undefined
+  /** The line has the session's settings. */
+  restored = false
+  aged = false
+  /** What is on its way may commit, so its backend must be left alone: a cancelled commit can be lost later. */
+  mayCommit = false
+  /** The line is finding out what became of a commit, which the caller's abort must not interrupt. */
+  resolving = false
+  readonly #context: Context<Q>
+  readonly #events: TetherEvents
+  #stale: Line<Q>[] = []
+  #lifetime: NodeJS.Timeout | undefined
+  #keepsProcessAlive = true
+
+  constructor(context: Context<Q>, events: TetherEvents) {
+    const { cluster, dialect, settings, target } = context
+    this.#context = context
+    this.#events = events
+    this.connector = new Connector(cluster, dialect, settings, () => target === 'primary' && events.busy())
+  }
+
+  /** The current line, or a new one with nothing restored on it. */
+  async bare(target: Target<Q>, signal: AbortSignal): Promise<Line<Q>> {
+    while (!this.line) {
+      const line = await this.connector.connect(target, signal)
+      if (!line.lost) this.#adopt(line)
+    }
+    return this.line
+  }
+
+  /** Runs steps on a line, and drops that line if the signal aborts meanwhile. */
+  async guard<T>(line: Line<Q>, signal: AbortSignal, steps: () => Promise<T>): Promise<T> {
+    signal.throwIfAborted()
+    const unwatch = onAbort(signal, () => line.drop(signal.reason))
+    try {
+      const result = await steps()
+      if (line.lost) signal.throwIfAborted()
+      return result
+    } finally {
+      unwatch()
+    }
+  }
+
+  /** Drops the line unless it answers soon. Only for a session that loses nothing by that. */
+  async validate(line: Line<Q>): Promise<void> {
+    const { heartbeat, testQuery } = this.#context.settings
+    const patience = Math.max(heartbeat.interval, 4 * line.monitor.dialTime)
+    const timer = awakeTimeout(patience, () => line.drop(new Error('an idle connection did not answer')))
+    await line.run((link) => link.ping(testQuery))
+    timer.cancel()
+  }
+
+  /** Notes a lost line whose backend may still hold locks. */
+  condemn(line: Line<Q>): void {
+    this.#stale.push(line)
+  }
+
+  /** Frees those locks before we wait for them ourselves. */
+  async evictThrough(line: Line<Q>): Promise<void> {
+    for (const stale of [...this.#stale]) {
+      if (stale.server === line.server) await line.run((link) => link.evict(stale.link))
+      if (line.lost) return
+      this.#stale = this.#stale.filter((other) => other !== stale)
+    }
+  }
+
+  /** Frees them for the sake of others, when this session has no line of its own. A failure leaves it to TCP. */
+  evictLater(): void {
+    if (this.#stale.length === 0) return
+    for (const stale of this.#stale.splice(0)) {
+      if (stale.monitor.identity?.server !== stale.server) continue
+      stale.monitor.run((link) => link.evict(stale.link)).catch(() => this.#stale.push(stale))
+    }
+  }
+
+  keepProcessAlive(keep: boolean): void {
+    if (keep === this.#keepsProcessAlive) return
+    this.#keepsProcessAlive = keep
+    this.line?.link.keepProcessAlive(keep)
+  }
+
+  async retire(): Promise<void> {
+    await this.#release()?.close()
+  }
+
+  async close(): Promise<void> {
+    this.evictLater()
+    const closed = this.retire()
+    this.connector.close()
+    await closed
+  }
+
+  #adopt(line: Line<Q>): void {
+    const { cluster, dialect, settings } = this.#context
+    this.line = line
+    line.link.keepProcessAlive(this.#keepsProcessAlive)
+    line.onLost = (error) => {
+      this.#release()
+      if (!this.mayCommit && (line.waitingOn >= 0 || line.link.status !== 'idle')) this.condemn(line)
+      if (line.monitor === cluster.succession.primary?.monitor) cluster.suspect()
+      else line.monitor.probe()
+      this.#events.lost({ error, incident: dialect.lossCause(error) === 'killed' ? error : line.crashes })
+    }
+    if (settings.maxLifetime > LONGEST_TIMER) return
+    const age = (): void => {
+      this.aged = true
+      this.#events.aged()
+    }
+    // Jittered, so that connections opened together are not replaced together.
+    this.#lifetime = setTimeout(age, settings.maxLifetime * (1 - Math.random() / 10)).unref()
+  }
+
+  #release(): Line<Q> | undefined {
+    const { line } = this
+    clearTimeout(this.#lifetime)
+    this.line = undefined
+    this.restored = this.aged = false
+    return line
+  }
+}

@@ -1,0 +1,90 @@
+import type { Request } from './dialect.js'
+import type { Line } from './line.js'
+import type { Monitor } from './monitor.js'
+import type { Settings } from './options.js'
+
+const TICK = 20
+/** While a request is still arriving the server looks idle, so a large one gets time for a slow link. */
+const SLOWEST_BYTES_PER_MS = 50
+
+interface Stall {
+  readonly waitingSince: number
+  readonly received: number
+  verdicts: number
+}
+
+/** The sessions' lines to one node. Notices when all of them go unanswered, or one does while the node is fine. */
+export class Watch<Q extends Request> {
+  readonly lines = new Set<Line<Q>>()
+  readonly #monitor: Monitor<Q>
+  readonly #timing: Settings['heartbeat']
+  readonly #nudge: () => void
+  readonly #stalls = new WeakMap<Line<Q>, Stall>()
+  #timer: NodeJS.Timeout | undefined
+  #silentTicks = 0
+  #inspectedAt = 0
+  #inspecting = false
+
+  /** `nudge` asks for a probe now, because callers wait and nothing answers. */
+  constructor(monitor: Monitor<Q>, timing: Settings['heartbeat'], nudge: () => void) {
+    this.#monitor = monitor
+    this.#timing = timing
+    this.#nudge = nudge
+  }
+
+  asked(): void {
+    if (this.#silentTicks > 1) this.#silentTicks = 1
+    this.#timer ??= setInterval(() => this.#tick(), TICK).unref()
+  }
+
+  answered(): void {
+    this.#silentTicks = -1
+    this.#monitor.heard()
+  }
+
+  dropAll(reason: string, keep?: (line: Line<Q>) => boolean): void {
+    for (const line of this.lines) if (!keep?.(line)) line.drop(new Error(reason))
+  }
+
+  #tick(): void {
+    const waiting = [...this.lines].filter((line) => line.waitingOn >= 0)
+    if (waiting.length === 0) {
+      clearInterval(this.#timer)
+      this.#timer = undefined
+      this.#silentTicks = 0
+      return
+    }
+    // At 1, 2, 4, 8... ticks, so that one slow query costs only a few probes.
+    const ticks = ++this.#silentTicks
+    if (ticks > 0 && (ticks & (ticks - 1)) === 0) this.#nudge()
+
+    const now = performance.now()
+    if (this.#inspecting || now - this.#inspectedAt < this.#timing.interval) return
+    this.#inspectedAt = now
+    const overdue = waiting.filter(
+      (line) => now - line.waitingSince > this.#timing.interval + line.waitingOn / SLOWEST_BYTES_PER_MS,
+    )
+    if (overdue.length > 0) void this.#inspect(overdue)
+  }
+
+  /** Drops a line only when the server, asked again and again, is doing nothing for it and nothing arrives. */
+  async #inspect(lines: readonly Line<Q>[]): Promise<void> {
+    this.#inspecting = true
+    for (const line of lines) {
+      const { waitingSince, link } = line
+      const { received } = link
+      if (this.#monitor.identity?.server !== line.server) continue
+      const verdict = await this.#monitor.run((monitor) => monitor.inspect(link)).catch(() => 'unknown')
+      const earlier = this.#stalls.get(line)
+      const unchanged = earlier?.waitingSince === waitingSince && earlier.received === received
+      const stall = unchanged ? earlier : { waitingSince, received, verdicts: 0 }
+      stall.verdicts = verdict === 'idle' ? stall.verdicts + 1 : 0
+      this.#stalls.set(line, stall)
+      const stillWaiting = line.waitingOn >= 0 && line.waitingSince === waitingSince && link.received === received
+      if (stillWaiting && stall.verdicts >= Math.max(2, this.#timing.misses - 1)) {
+        line.drop(new Error(`the socket to ${this.#monitor.label} went silent`))
+      }
+    }
+    this.#inspecting = false
+  }
+}
