@@ -2,7 +2,7 @@ import { checkChoice } from '../policy/options.js'
 import type { PredictOptions } from '../rto/index.js'
 import { HAPROXY_SETTINGS, PROFILE_NAMES, SETTING_NAMES, type SettingName } from '../rto/profiles.js'
 import { flagFor, INTERVALS } from '../rto/settings.js'
-import { countFlag, durationFlag } from './flag-values.js'
+import { countFlag, durationFlag, urlFlag } from './flag-values.js'
 
 const INPUTS = ['profile', 'patroni', 'haproxy', 'pigsty', 'cluster', 'backend'] as const
 
@@ -32,6 +32,7 @@ function settingValue(name: SettingName, text: string): number {
 export function clusterOptions(flags: Readonly<Record<string, unknown>>): PredictOptions | undefined {
   if (Object.keys(CLUSTER_FLAGS).every((flag) => flags[flag] === undefined)) return undefined
   if (flags.profile !== undefined) checkChoice('--profile', flags.profile, PROFILE_NAMES)
+  if (typeof flags.patroni === 'string') urlFlag(flags.patroni)
   const settings = SETTING_NAMES.flatMap((name) =>
     spellings(name).flatMap((flag) =>
       typeof flags[flag] === 'string' ? [[name, settingValue(name, flags[flag])]] : [],

@@ -1,5 +1,7 @@
 #!/usr/bin/env node
+import { reason } from '../doctor/finding.js'
 import type { Command } from './command.js'
+import { plain } from './report/text.js'
 
 const COMMANDS: Readonly<Record<string, string>> = {
   demo: 'break real local servers and compare clients side by side',
@@ -16,13 +18,20 @@ const USAGE = [
   'Run `ridethrough <command> --help` for its options.',
 ].join('\n')
 
+/** The drivers are peer dependencies, so `npx ridethrough` may not have them. */
+function explain(error: unknown): string {
+  const missing = /^Cannot find (?:package|module) '(pg|mysql2|ioredis)\b/.exec(reason(error))?.[1]
+  return missing ? `this needs the ${missing} package. Run: npm install ridethrough ${missing}` : reason(error)
+}
+
 async function main([name, ...args]: string[]): Promise<number> {
   if (name === undefined || name === '--help' || name === '-h' || name === 'help') {
     console.log(USAGE)
     return 0
   }
   if (!Object.hasOwn(COMMANDS, name)) {
-    console.error(`ridethrough: unknown command ${JSON.stringify(name)}\n\n${USAGE}`)
+    // Anything but a word may be a URL with its password.
+    console.error(`ridethrough: unknown command${/^[\w-]+$/.test(name) ? ` "${name}"` : ''}\n\n${USAGE}`)
     return 2
   }
   try {
@@ -30,7 +39,7 @@ async function main([name, ...args]: string[]): Promise<number> {
     const command: Command = await import(`./commands/${name}.js`)
     return await command.run(args)
   } catch (error) {
-    console.error(`ridethrough ${name}: ${error instanceof Error ? error.message : String(error)}`)
+    console.error(`ridethrough ${name}: ${explain(error).split('\n').map(plain).join('\n')}`)
     return 2
   }
 }

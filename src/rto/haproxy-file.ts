@@ -24,7 +24,8 @@ const OTHER_SECTIONS = new Set([
   ...['global', 'frontend', 'resolvers', 'peers', 'userlist', 'mailers', 'cache', 'program', 'ring'],
   ...['http-errors', 'fcgi-app', 'log-forward', 'crt-store', 'traces', 'acme'],
 ])
-const WRITER_PATH = /^\/(primary|master|leader|read-write)?\/?(\?|$)/
+/** A templated path may be the writer's too. */
+const WRITER_PATH = /^\/(primary|master|leader|read-write)?\/?(\?|$)|^\/?\$/
 const WORD = /#.*|(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s"'#\\])+/g
 
 function split(line: string): string[] {

@@ -121,7 +121,7 @@ async function gather({ profile, pigsty, patroni, haproxy, cluster, backend }: P
   }
   if (patroni !== undefined) {
     const { readPatroni } = await import('./patroni-file.js')
-    const read = /^https?:\/\//i.test(patroni) ? fetchPatroniConfig : readFile
+    const read = /^\w+:\/\//.test(patroni) ? fetchPatroniConfig : readFile
     overlay(PATRONI_SETTINGS, readPatroni(await read(patroni)))
   }
   if (haproxy !== undefined) {

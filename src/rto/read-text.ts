@@ -1,4 +1,5 @@
 import { createReadStream } from 'node:fs'
+import { unescape as decodePercent } from 'node:querystring'
 import { ConfigError, type TextFile } from './reading.js'
 
 const MAX_BYTES = 4 * 1024 * 1024
@@ -30,9 +31,11 @@ export function readFile(path: string): Promise<TextFile> {
 
 /** Fetches `/config` from Patroni's REST API, given its root or any of its usual pages. */
 export async function fetchPatroniConfig(address: string): Promise<TextFile> {
-  if (!URL.canParse(address)) throw new ConfigError("the URL of Patroni's REST API is not valid")
+  if (!/^https?:/i.test(address) || !URL.canParse(address)) {
+    throw new ConfigError("the URL of Patroni's REST API must look like http://db1:8008")
+  }
   const url = new URL(address)
-  const login = decodeURIComponent(`${url.username}:${url.password}`)
+  const login = decodePercent(`${url.username}:${url.password}`)
   const headers = url.username ? { authorization: `Basic ${Buffer.from(login).toString('base64')}` } : undefined
   url.username = url.password = ''
   url.pathname = url.pathname.replace(/(\/(config|patroni|cluster|health|primary|leader))?\/*$/, '/config')

@@ -7,7 +7,7 @@ export interface Untemplated {
   readonly conditional: ReadonlySet<number>
 }
 
-const EXPRESSION = /\{\{.{0,500}?\}\}|\$\{.{0,500}?\}|<%=.{0,500}?%>/g
+const EXPRESSION = /\{\{.{0,500}?\}\}|\$\{.{0,500}?\}|<%=.{0,500}?%>|@[A-Z_]{1,50}@/g
 const STATEMENTS = /\{%.{0,2000}%\}/
 /** Control flow that opens a line: Jinja's, Terraform's, ERB's, Go's or HAProxy's own. */
 const LEADING_CONTROL =

@@ -21,7 +21,7 @@ it('prints unrounded JSON, with settings in seconds', async () => {
 it('fails a missed target with flags that then meet it, and says what they cost', async () => {
   const missed = await runCommand(rto, '--profile', 'norm', '--target', '30s')
   expect(missed.code).toBe(1)
-  expect(missed.stdout).toMatch(/ride out etcd out of reach for \d+ s instead of 10 s/)
+  expect(missed.stdout).toMatch(/etcd out of reach: \d+ s instead of 10 s/)
   const flags = /^ +(--ttl .*)$/m.exec(missed.stdout)?.[1]?.split(' ') ?? []
   expect((await runCommand(rto, '--profile', 'norm', '--target', '30s', ...flags)).code).toBe(0)
 })
@@ -38,6 +38,9 @@ it.each([
   [['--ttl', '1.5'], /--ttl must be a whole number/],
   [['--profile', 'quick'], /--profile must be one of/],
   [['--patroni', scratchPath('absent.yml')], /cannot read .*absent.yml/],
+  [['http://admin:secret@127.0.0.1'], /^give a file or URL after --patroni, --haproxy or --pigsty. See --help.$/],
+  [['--patroni', 'postgres://admin:secret@127.0.0.1'], /^the URL of Patroni's REST API must look like \S+$/],
+  [['--patroni', 'http://127.0.0.1:1/secret@127.0.0.1'], /^the URL is ambiguous/],
   [['--html', scratchPath('absent/page.html')], /--html cannot be written/],
 ])('refuses %j', async (args, message) => {
   await expect(runCommand(rto, ...args)).rejects.toThrow(message)

@@ -66,6 +66,7 @@ describe('Patroni', () => {
       /:2: Patroni ignores master/,
     ],
     ['a stray key', 'scope: a\nttl: 90\nbootstrap:\n  dcs: {loop_wait: 5}', { ttl: 30 }, /:2: Patroni ignores ttl/],
+    ["Debian's template", 'name: @HOSTNAME@\n@DCS_CONFIG@\nbootstrap:\n  dcs: {ttl: 50}', { ttl: 50 }, /first/],
     ['a fraction', 'ttl: 45.9', { ttl: 45 }, /cuts ttl from 45.9 to 45/],
     ['octal, as Patroni does', 'ttl: 040', { ttl: 32 }, /^$/],
     ['a paused cluster', 'ttl: 31\npause: true', { ttl: 31 }, /nothing fails over/],
@@ -177,6 +178,7 @@ describe('HAProxy', () => {
       writer('.if defined(FAST)', 'server a a:1 check inter 1s', '.else', 'server a a:1 check', '.endif'),
       /cfg:6: inter is 2 here but 1 at/,
     ],
+    ['listen pg\n option httpchk {{ path }}\n server a a:1 check rise {{ n }}', /cfg:3: rise is a template/],
     [writer('server a a:1'), /has `check`/],
     ['backend web\n mode http\n option httpchk GET /\n server a a:1 check', /has no backend whose servers/],
   ])('names what it cannot settle (%#)', async (text, message) => {

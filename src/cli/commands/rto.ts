@@ -18,14 +18,17 @@ Output:
   --html FILE      also write a page with charts`
 
 export async function run(args: string[]): Promise<number> {
-  const { values: flags } = parseArgs({
+  const { values: flags, positionals } = parseArgs({
     args,
+    allowPositionals: true,
     options: { ...CLUSTER_FLAGS, ...OUTPUT_FLAGS, target: { type: 'string' }, help: { type: 'boolean', short: 'h' } },
   })
   if (flags.help) {
     console.log(HELP)
     return 0
   }
+  // Refused here and not by the parser, whose message would repeat a URL with its password.
+  if (positionals.length > 0) throw new Error('give a file or URL after --patroni, --haproxy or --pigsty. See --help.')
   checkHtmlPath(flags.html)
   const target = flags.target === undefined ? undefined : durationFlag('--target', flags.target)
   const options = clusterOptions(flags)

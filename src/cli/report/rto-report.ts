@@ -97,12 +97,15 @@ function verdictLines({ seconds, met, floor, proposal }: Verdict, worst: number)
   const { before, after } = proposal.tolerance
   const costs = (Object.keys(TOLERANCE_LABELS) as (keyof Tolerance)[])
     .filter((key) => after[key] < before[key])
-    .map((key) => `${TOLERANCE_LABELS[key]} for ${figure(after[key])} s instead of ${figure(before[key])} s`)
+    .map((key) => `  ${TOLERANCE_LABELS[key]}: ${figure(after[key])} s instead of ${figure(before[key])} s`)
   return [
     result,
     `These settings meet it, with a worst case of ${figure(proposal.worst)} s:`,
     changes.map(([name, value]) => `${flagFor(name)} ${settingText(name, value)}`).join(' '),
-    costs.length > 0 ? `The cluster would then ride out ${costs.join('; ')}.` : 'They cost no tolerance of jitter.',
+    costs.length > 0
+      ? 'The cost is less tolerance, before a needless failover, of'
+      : 'They cost no tolerance of jitter.',
+    ...costs,
   ]
 }
 
