@@ -1,0 +1,21 @@
+import type { Sample } from '../../drill/series.js'
+import type { Timeline } from './report.js'
+
+/** Throughput and latency of several clients, with events marked. */
+export function timeline(
+  clients: readonly { readonly name: string; readonly series: readonly Sample[] }[],
+  events: readonly { readonly at: number; readonly event: string }[],
+): Timeline {
+  return {
+    series: clients.map(({ name, series }) => ({
+      label: name,
+      // The last step is cut short, which would make its rate leap.
+      points: series.slice(0, -1).map(({ at, perSecond, worstLatency }) => ({
+        at: at / 1000,
+        perSecond: Math.round(perSecond),
+        latency: worstLatency && Number(worstLatency.toFixed(1)),
+      })),
+    })),
+    marks: events.map(({ at, event }) => ({ label: event, at: at / 1000 })),
+  }
+}
