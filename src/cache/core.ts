@@ -34,7 +34,7 @@ export class Core {
   constructor(options: CacheOptions) {
     const settings = parseOptions(options)
     const { reporter } = this
-    const fleet = new Fleet(settings.origin.processes, settings.autoDegrade, reporter)
+    const fleet = new Fleet(settings, reporter)
     const memory = settings.memory && new Memory(settings.memory)
     const redis =
       options.redis === undefined
@@ -43,7 +43,7 @@ export class Core {
             onInvalidation: (target) => this.forget(target),
             onLeaseEnd: (id) => this.loads.wake(id),
           })
-    const rate = new Rate(settings.origin.perSecond, fleet, redis?.takePermits.bind(redis), 4 * settings.heartbeat)
+    const rate = new Rate(settings.origin.perSecond, fleet, redis?.takePermits.bind(redis))
     this.settings = settings
     this.fleet = fleet
     this.memory = memory

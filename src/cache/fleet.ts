@@ -1,5 +1,7 @@
 import { LONGEST_TIMER } from '../policy/duration.js'
 import type { Degraded, Reporter } from './events.js'
+import type { Settings } from './options.js'
+import { Pledges } from './pledges.js'
 
 /** Long enough for every process to rejoin a Redis that came back empty and counts from one. */
 const SHRINK_DELAY = 10_000
@@ -13,8 +15,7 @@ export interface DegradeOrder {
 /** What this process knows of the others: how many share the origin, and whether to spare it. */
 export class Fleet {
   size: number
-  /** Those in touch with Redis. The rest spend their shares of the rate on their own. */
-  inTouch = 1
+  readonly pledges: Pledges
   order: DegradeOrder = { givenAt: 0, until: 0 }
   degraded: Degraded = false
   readonly #recoverAfter: number
@@ -23,9 +24,10 @@ export class Fleet {
   #pressedUntil = 0
   #timer: NodeJS.Timeout | undefined
 
-  constructor(size: number, recoverAfter: number, reporter: Reporter) {
-    this.size = size
-    this.#recoverAfter = recoverAfter
+  constructor({ origin, autoDegrade, heartbeat }: Settings, reporter: Reporter) {
+    this.size = origin.processes
+    this.pledges = new Pledges(heartbeat)
+    this.#recoverAfter = autoDegrade
     this.#reporter = reporter
   }
 

@@ -9,8 +9,19 @@ const BURST_SHARE = 0.05
 const SHORTEST_PAUSE = 10
 const LONGEST_PAUSE = 50
 
+export interface PermitRequest {
+  readonly wanted: number
+  /** Of the whole fleet. */
+  readonly perSecond: number
+  readonly burst: number
+  readonly fleetSize: number
+  /** Milliseconds since this process last asked. */
+  readonly idle: number
+  readonly pledge: number
+}
+
 /** Takes up to `wanted` permits from the fleet's bucket. `undefined` if Redis is away. */
-export type SharedBucket = (wanted: number, perSecond: number, burst: number) => Promise<number | undefined>
+export type SharedBucket = (request: PermitRequest) => Promise<number | undefined>
 
 interface Waiter {
   readonly deadline: number
@@ -23,15 +34,12 @@ export class Rate {
   readonly #limit: number
   readonly #fleet: Fleet
   readonly #shared: SharedBucket | undefined
-  readonly #settleTime: number
-  #settledAt = 0
+  #askedAt = Number.MIN_SAFE_INTEGER
   #own: TokenBucket | undefined
   #waiters: Waiter[] = []
   #dispensing = false
 
-  /** For `settleTime` after Redis returns, a process still keeps to its share: others may not be back yet. */
-  constructor(limit: number, fleet: Fleet, shared: SharedBucket | undefined, settleTime: number) {
-    this.#settleTime = settleTime
+  constructor(limit: number, fleet: Fleet, shared: SharedBucket | undefined) {
     this.#limit = limit
     this.#fleet = fleet
     this.#shared = shared
@@ -67,14 +75,27 @@ export class Rate {
   }
 
   async #takeShared(shared: SharedBucket, wanted: number): Promise<number> {
-    const settling = performance.now() < this.#settledAt
-    const asked = settling ? this.#takeOwn(wanted) : wanted
-    if (asked === 0) return 0
-    const share = Math.min(1, this.#fleet.inTouch / this.#fleet.size)
-    const granted = await shared(asked, this.#refill(share), this.#burst(share))
-    if (granted !== undefined) return granted
-    this.#settledAt = performance.now() + this.#settleTime
-    return settling ? asked : this.#takeOwn(wanted)
+    const { pledges, size } = this.#fleet
+    const now = performance.now()
+    const idle = Math.floor(now - this.#askedAt)
+    this.#askedAt = now
+    const pledge = pledges.ofRequest
+    const granted = await shared({
+      wanted,
+      perSecond: this.#refill(1),
+      burst: this.#burst(1),
+      fleetSize: size,
+      idle,
+      pledge,
+    })
+    if (granted === undefined) {
+      pledges.withdraw()
+      return this.#takeOwn(wanted)
+    }
+    pledges.give(now + pledge)
+    // Ready for the next outage. Not at once, or a link that comes and goes would yield a burst each time.
+    this.#own?.resize(this.#refill(BURST_SHARE / size), this.#burst(1 / size))
+    return granted
   }
 
   #refuseOverdue(): void {
@@ -87,9 +108,11 @@ export class Rate {
 
   #takeOwn(wanted: number): number {
     const share = 1 / this.#fleet.size
-    if (this.#own) this.#own.resize(this.#refill(share), this.#burst(share))
+    // While others may still spend our share, only the burst is ours.
+    const refill = share < 1 && this.#fleet.pledges.binding ? 0 : this.#refill(share)
+    if (this.#own) this.#own.resize(refill, this.#burst(share))
     else {
-      this.#own = new TokenBucket(this.#refill(share), this.#burst(share))
+      this.#own = new TokenBucket(refill, this.#burst(share))
       // A burst is at least one permit, so a large fleet that loses Redis must not all start with one.
       if (this.#shared) this.#own.add(-Math.random() * Math.max(0, 1 - this.#limit * BURST_SHARE * share))
     }

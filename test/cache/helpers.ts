@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import { type Cache, type CacheOptions, createCache } from 'ridethrough/cache'
-import { onTestFinished } from 'vitest'
+import { expect, onTestFinished } from 'vitest'
 import { waitUntil } from '../../src/lab/wait.js'
 
 /** Slack for an overloaded machine, in tests where Redis is not meant to look dead. */
@@ -23,6 +23,18 @@ export async function inUse(...caches: Cache[]): Promise<void> {
   await waitUntil('Redis to be in use', () =>
     caches.every((cache) => cache.stats().redis.every((node) => node.breaker === 'closed' && node.coherent)),
   )
+}
+
+export async function away(...caches: Cache[]): Promise<void> {
+  await waitUntil('a breaker to open', () =>
+    caches.every((cache) => cache.stats().redis.some((node) => node.breaker === 'open')),
+  )
+}
+
+/** In use, with no invalidation left to send. */
+export async function synced(...caches: Cache[]): Promise<void> {
+  await inUse(...caches)
+  for (const cache of caches) expect(await cache.synced('30s')).toBe(true)
 }
 
 /** Two caches of one fleet. They share nothing but Redis. */

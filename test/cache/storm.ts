@@ -1,4 +1,5 @@
 import calculateSlot from 'cluster-key-slot'
+import { RATE_ANCHOR } from '../../src/cache/redis/keys.js'
 import { waitUntil } from '../../src/lab/wait.js'
 import { sleep } from '../../src/policy/sleep.js'
 import { busiestSecond } from './busiest-second.js'
@@ -22,7 +23,7 @@ export async function storm(deployment: Deployment, workers: readonly Worker[], 
   await everyWorker((worker) => worker.call('startTraffic', CALLS_PER_SECOND / workers.length, KEYS))
 
   // The node that holds the fleet's rate is the worst one to lose.
-  const victim = () => deployment.primaryOf(calculateSlot(`${prefix}:rate:1`))
+  const victim = () => deployment.primaryOf(calculateSlot(RATE_ANCHOR))
   await sleep(1000)
   await (await victim()).command('FLUSHALL')
   await sleep(500)

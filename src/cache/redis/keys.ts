@@ -1,9 +1,11 @@
 import { OptionError } from '../../policy/errors.js'
 
+/** Of the shard that holds the fleet's rate. Every topology has it. */
+export const RATE_ANCHOR = '0'
+
 /** The names that a cache uses in Redis. Braces put a value and its lease in one Cluster slot. */
 export class Keys {
   readonly channel: string
-  readonly bucket: string
   readonly #prefix: string
   readonly #valueStart: string
   readonly #leaseStart: string
@@ -17,7 +19,6 @@ export class Keys {
     this.#valueStart = [prefix, 'value', '{', ''].join(':')
     this.#leaseStart = [prefix, 'lease', '{', ''].join(':')
     this.channel = `${prefix}:changes:1`
-    this.bucket = `${prefix}:rate:1`
   }
 
   value(id: string): string {

@@ -3,6 +3,7 @@ import { type AwakeTimer, awakeTimeout } from '../../policy/awake-timer.js'
 import { formatDuration } from '../../policy/duration.js'
 import { Heartbeat } from '../../policy/heartbeat.js'
 import { openClient } from './clients.js'
+import { TRUSTED_BEATS } from './coherence.js'
 import { Commands, type CommandsOptions } from './commands.js'
 import { SCRIPTS } from './scripts.js'
 
@@ -17,7 +18,7 @@ export interface LinkOptions extends Omit<CommandsOptions, 'context'> {
   /** Sends something that makes Redis publish on this process's own channel. */
   beat(): void
   /** All that Redis published before it ran that beat has been heard. */
-  onEcho(payload: string): void
+  onEcho(sentAt: number): void
   onMessage(message: string): void
   /** Called once, and nothing else is called after it. */
   onLost(problem: unknown): void
@@ -57,8 +58,10 @@ export class Link {
     this.#subscriber.on('message', (channel: string, message: string) => {
       if (this.#closed) return
       if (channel === options.channel) return options.onMessage(message)
-      this.#heartbeat?.alive()
-      options.onEcho(message)
+      const sentAt = Number(message)
+      // A Redis that falls ever further behind is never silent, and calls would queue for it without end.
+      if (Date.now() - sentAt < TRUSTED_BEATS * options.heartbeat) this.#heartbeat?.alive()
+      options.onEcho(sentAt)
     })
   }
 
@@ -80,7 +83,7 @@ export class Link {
       interval: heartbeat,
       misses: DEAD_AFTER_BEATS,
       ping: beat,
-      onDead: () => this.fail(`no heartbeat for ${formatDuration(DEAD_AFTER_BEATS * heartbeat)}`),
+      onDead: () => this.fail(`no timely heartbeat for ${formatDuration(DEAD_AFTER_BEATS * heartbeat)}`),
     })
     return true
   }

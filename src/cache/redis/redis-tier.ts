@@ -4,9 +4,10 @@ import type { Reporter } from '../events.js'
 import type { Fleet } from '../fleet.js'
 import { ALL, KEY, TAG, type Target } from '../names.js'
 import type { RedisSource, Settings } from '../options.js'
+import type { PermitRequest } from '../rate.js'
 import { isCluster, toTemplate } from './clients.js'
 import type { Argument, Commands, Reply, ScriptKeys } from './commands.js'
-import { Keys } from './keys.js'
+import { Keys, RATE_ANCHOR } from './keys.js'
 import { CLAIMS, SCRIPTS, type Script, WAKE } from './scripts.js'
 import type { Shard } from './shard.js'
 import { Topology } from './topology.js'
@@ -40,7 +41,6 @@ export class RedisTier {
       keys: this.#keys,
       sender: this.#sender,
       clustered: isCluster(template),
-      owns: (shard: Shard, key: string) => this.#topology.shardOf(key) === shard,
       onMessage: (shard: Shard, message: string) => this.#onMessage(shard, message),
       onMissed: listener.onInvalidation,
       onDoubt: () => this.#topology.refresh(),
@@ -76,7 +76,7 @@ export class RedisTier {
   /** Replies with the text of a value or the version of a tag, and the trust that was in force when it was asked for. */
   read(kind: Kind, id: string, reply: (text: string | null | undefined, trusts: readonly Trust[]) => void): void {
     const key = this.#keyOf(kind, id)
-    this.#reach(key, kind, id, (commands, { trusts }) => {
+    this.#reach(key, kind, id, (commands, { coherence: { trusts } }) => {
       if (commands) commands.get(key, ((text: string | null | undefined) => reply(text, trusts)) as Reply)
       else reply(undefined, trusts)
     })
@@ -84,9 +84,11 @@ export class RedisTier {
 
   /** What an entry for this key and these tags depends on, if its value is read from now on. */
   trusts(id: string, tags: readonly string[]): readonly Trust[] {
-    const { trusts } = this.#topology.shardOf(this.#keys.value(id))
+    const { trusts } = this.#topology.shardOf(this.#keys.value(id)).coherence
     if (tags.length === 0) return trusts
-    return [...new Set([...trusts, ...tags.map((tag) => this.#topology.shardOf(this.#keys.tag(tag)).trusts[0])])]
+    return [
+      ...new Set([...trusts, ...tags.map((tag) => this.#topology.shardOf(this.#keys.tag(tag)).coherence.trusts[0])]),
+    ]
   }
 
   /** The current versions of tags, which are kept for at least `life`. */
@@ -133,10 +135,10 @@ export class RedisTier {
     return Promise.all(attempts).then((arrived) => !arrived.includes(false))
   }
 
-  takePermits(wanted: number, perSecond: number, burst: number): Promise<number | undefined> {
-    const { bucket } = this.#keys
-    const { commands } = this.#topology.shardOf(bucket)
-    const granted = commands?.run(SCRIPTS.takePermits, [bucket], [wanted, perSecond, burst])
+  takePermits({ wanted, perSecond, burst, fleetSize, idle, pledge }: PermitRequest): Promise<number | undefined> {
+    const keys = [this.#keys.ofShard(RATE_ANCHOR, 'rate'), this.#keys.ofShard(RATE_ANCHOR, 'members')] as const
+    const { commands } = this.#topology.shardOf(keys[0])
+    const granted = commands?.run(SCRIPTS.takePermits, keys, [wanted, perSecond, burst, fleetSize, idle, pledge])
     return Promise.resolve(granted as Promise<number | undefined> | undefined)
   }
 
@@ -187,7 +189,7 @@ export class RedisTier {
       const target = body as Target
       this.#listener.onInvalidation(target)
       // A Cluster passes each message to every node. Only the owner's copy says what the owner has applied.
-      if (this.#shardsOf(target).includes(shard)) shard.journal.add(target)
+      if (this.#shardsOf(target).includes(shard)) shard.coherence.journal.add(target)
     }
   }
 }

@@ -28,6 +28,11 @@ local function holds(lease, token)
   local held = redis.pcall('GET', lease)
   return held == token or held == token .. '+', held ~= token
 end
+local function enrol(members, now, pledge)
+  -- After a deletion, Redis lets a script write even when memory is full.
+  redis.call('ZREMRANGEBYSCORE', members, '-inf', now - ${MEMBER_TTL})
+  redis.call('ZADD', members, math.max(now + pledge, tonumber(redis.call('ZSCORE', members, sender)) or 0), sender)
+end
 local function run(${[...keys, ...args].join(', ')})${body}
 end
 local replies = {}
@@ -124,14 +129,18 @@ export const SCRIPTS = {
   redis.call('LTRIM', history, 0, -1)
   return redis.call('RPUSH', history, target)`,
   ),
+  /** A member's score is the end of its pledge. The bucket holds the shares of those whose pledges still run. */
   takePermits: script(
-    ['bucket'],
-    ['wanted', 'perSecond', 'burst'],
+    ['bucket', 'members'],
+    ['wanted', 'perSecond', 'burst', 'fleetSize', 'idle', 'pledge'],
     `
   local now = clock()
+  enrol(members, now, pledge)
+  local share = redis.call('ZCOUNT', members, now, '+inf') / math.max(tonumber(fleetSize), redis.call('ZCARD', members))
   local state = redis.call('HMGET', bucket, 'permits', 'at')
-  local permits = tonumber(burst)
-  if state[1] then permits = math.min(permits, state[1] + math.max(0, now - state[2]) * perSecond / 1000) end
+  -- A missing bucket may have been spent and flushed, so it holds only what built up since the caller last asked.
+  local elapsed = state[2] and math.max(0, now - state[2]) or idle
+  local permits = math.min(math.max(1, burst * share), (state[1] or 0) + elapsed * share * perSecond / 1000)
   local granted = math.min(tonumber(wanted), math.floor(permits))
   redis.call('HSET', bucket, 'permits', permits - granted, 'at', now)
   redis.call('PEXPIRE', bucket, ${DAY})
@@ -146,25 +155,23 @@ export const SCRIPTS = {
   local emptied = knownBirth ~= '0' and (birth == 0 or birth > tonumber(knownBirth))
   return { emptied and 1 or 0, tonumber(redis.call('GET', mark)) or 0, emptied and redis.call('LRANGE', history, 0, -1) or {} }`,
   ),
-  /** Starts with a deletion, after which Redis lets a script write even when memory is full. */
   beat: script(
     ['fleet', 'mark', 'history', 'members'],
-    ['position', 'sentAt', 'silence', 'givenAt', 'degradeUntil'],
+    ['position', 'sentAt', 'pledge', 'formerEnd', 'givenAt', 'degradeUntil'],
     `
   local now = math.floor(clock())
-  redis.call('ZREMRANGEBYSCORE', members, '-inf', now - math.max(${MEMBER_TTL}, 2 * silence))
-  redis.call('ZADD', members, now, sender)
+  enrol(members, now, pledge)
   redis.call('SET', mark, position, 'PX', ${DAY})
   redis.call('HSETNX', fleet, 'birth', now)
   redis.call('TOUCH', history)
-  local state = redis.call('HMGET', fleet, 'birth', 'givenAt', 'until')
+  local state = redis.call('HMGET', fleet, 'birth', 'givenAt', 'until', 'formerEnd')
+  if formerEnd - (state[4] or 0) > 0 then redis.call('HSET', fleet, 'formerEnd', formerEnd) end
   local newer = givenAt - (state[2] or 0)
   if newer > 0 or (newer == 0 and degradeUntil - (state[3] or 0) > 0) then
     redis.call('HSET', fleet, 'givenAt', givenAt, 'until', degradeUntil)
   end
   redis.call('PUBLISH', channel .. ':' .. sender, sentAt)
-  local inTouch = redis.call('ZCOUNT', members, now - silence, '+inf')
-  return { state[1], redis.call('ZCARD', members), inTouch, state[2] or 0, state[3] or 0 }`,
+  return { now, state[1], redis.call('ZCARD', members), state[4] or 0, state[2] or 0, state[3] or 0 }`,
   ),
   leave: script(
     ['mark', 'members'],

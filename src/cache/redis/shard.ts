@@ -1,22 +1,20 @@
 import type { Redis } from 'ioredis'
 import { backoff } from '../../policy/backoff.js'
 import { formatDuration } from '../../policy/duration.js'
-import type { Trust } from '../entry.js'
 import { RedisUnavailableError } from '../errors.js'
 import type { BreakerState, NodeStats, Reporter } from '../events.js'
 import type { Fleet } from '../fleet.js'
 import { ALL, KEY, type Target } from '../names.js'
 import type { Settings } from '../options.js'
 import { describeNode } from './clients.js'
+import { Coherence } from './coherence.js'
 import type { Argument, Commands } from './commands.js'
-import { Journal } from './journal.js'
-import type { Keys } from './keys.js'
+import { type Keys, RATE_ANCHOR } from './keys.js'
 import { Link } from './link.js'
 import { Outbox } from './outbox.js'
 import { MAX_HISTORY, SCRIPTS } from './scripts.js'
 import { sweep } from './sweep.js'
 
-const TRUSTED_BEATS = 3
 const RECONNECT = backoff({ base: 50, cap: 1000, jitter: 'equal' })
 /** Replies that say this node is no longer the one to talk to, or must be set up again. */
 const FATAL_REPLY = /\b(READONLY|MASTERDOWN|LOADING|NOSCRIPT|NOAUTH)\b/
@@ -28,8 +26,6 @@ export interface ShardContext {
   readonly clustered: boolean
   readonly fleet: Fleet
   readonly reporter: Reporter
-  /** Whether a key is that shard's. */
-  owns(shard: Shard, key: string): boolean
   onMessage(shard: Shard, message: string): void
   onMissed(target: Target): void
   /** The map of slots may be out of date. */
@@ -38,11 +34,9 @@ export interface ShardContext {
 
 /** One primary's part of the keys, through every reconnection and failover. Its breaker is open unless `commands` is set. */
 export class Shard {
-  readonly journal = new Journal()
+  readonly coherence: Coherence
   readonly outbox = new Outbox((target, token) => this.#apply(target, token))
   commands: Commands | undefined
-  /** For entries read or loaded from now on. An array, so that untagged entries can share it. */
-  trusts: readonly [Trust] = [{ until: Infinity, ended: false, era: { over: false } }]
   /** Until the first attempt to connect has ended. Calls wait for it, or every process would load for itself at start-up. */
   starting: Promise<void> | undefined
   cause: Error | undefined
@@ -51,20 +45,17 @@ export class Shard {
   readonly #context: ShardContext
   #template: Redis | undefined
   #link: Link | undefined
-  #joined = false
   #reported: BreakerState | undefined
   #endStart!: () => void
   #retries = 0
   #retryTimer: NodeJS.Timeout | undefined
   #errorReportedAt = -Infinity
-  /** When the shard's data began, by its own clock, and the last journal position that it confirmed. */
-  #birth = 0
-  #marked = 0
   #historyFull = false
 
   constructor(anchor: string, context: ShardContext) {
     this.#anchor = anchor
     this.#context = context
+    this.coherence = new Coherence(context.settings.heartbeat)
     this.starting = new Promise((resolve) => {
       this.#endStart = resolve
     })
@@ -74,7 +65,7 @@ export class Shard {
     return {
       node: this.node,
       breaker: this.commands ? 'closed' : 'open',
-      coherent: this.#joined && Date.now() < this.trusts[0].until,
+      coherent: this.coherence.coherent,
       pendingInvalidations: this.outbox.size,
     }
   }
@@ -109,24 +100,24 @@ export class Shard {
   /** Renews trust, membership and the journal's mark. A timely answer is also what closes the breaker. */
   async beat(): Promise<boolean> {
     const link = this.#link
-    if (!link || !this.#joined) return false
-    const { fleet, settings, keys } = this.#context
-    const { position } = this.journal
+    const { coherence } = this
+    if (!link || !coherence.joined) return false
+    const { fleet } = this.#context
+    const { position } = coherence.journal
+    const pledge = this.#anchor === RATE_ANCHOR ? fleet.pledges.ofBeat() : 0
     const reply = await link.commands.run(
       SCRIPTS.beat,
       [this.#key('fleet'), this.#markKey(), this.#key('history'), this.#key('members')],
-      [position, Date.now(), TRUSTED_BEATS * settings.heartbeat, fleet.order.givenAt, fleet.order.until],
+      [position, Date.now(), pledge, coherence.formerEnd, fleet.order.givenAt, fleet.order.until],
     )
     if (reply === undefined || link !== this.#link) return false
-    const [birth, size, inTouch, givenAt, until] = (reply as unknown[]).map(Number) as BeatReply
-    if (birth !== this.#birth) this.#historyFull = false
-    this.#birth = birth
-    this.#marked = position
+    const [at, birth, size, formerEnd, givenAt, until] = (reply as unknown[]).map(Number) as BeatReply
+    if (birth !== coherence.birth) this.#historyFull = false
+    this.#replay(coherence.confirmed({ at, position }, birth, formerEnd))
     this.#retries = 0
     this.commands = link.commands
     this.cause = undefined
     fleet.counted(size)
-    if (this.#context.owns(this, keys.bucket)) fleet.inTouch = inTouch
     fleet.obey({ givenAt, until })
     this.#report('closed')
     void this.outbox.resend()
@@ -138,7 +129,7 @@ export class Shard {
     const link = this.#link
     this.#link = this.commands = undefined
     clearTimeout(this.#retryTimer)
-    this.#renewTrust(0, true)
+    this.coherence.close()
     this.#finishStart()
     await commands?.run(SCRIPTS.leave, [this.#markKey(), this.#key('members')], [])
     link?.close()
@@ -159,9 +150,7 @@ export class Shard {
       leaseTtl: settings.leaseTtl,
       timeout: settings.redisTimeout,
       beat: () => void this.beat(),
-      onEcho: whileCurrent((sentAt) => {
-        if (this.#joined) this.trusts[0].until = Number(sentAt) + TRUSTED_BEATS * settings.heartbeat
-      }),
+      onEcho: whileCurrent((sentAt) => this.coherence.echoed(sentAt)),
       onMessage: whileCurrent((message) => this.#context.onMessage(this, message)),
       onStall: whileCurrent(() => {
         this.#context.reporter.counters.redisErrors++
@@ -172,45 +161,30 @@ export class Shard {
       onLost: whileCurrent((problem) => this.#onLost(problem, template)),
     })
     this.#link = link
-    const { position } = this.journal
+    const { position } = this.coherence.journal
     if (!(await link.open())) return
     const reply = await link.commands.run(
       SCRIPTS.join,
       [this.#key('fleet'), this.#markKey(), this.#key('history')],
-      [this.#birth],
+      [this.coherence.birth],
     )
     if (link !== this.#link) return
     if (reply === undefined) return link.fail('no answer on joining')
-    this.#catchUp(position, ...(reply as [number, number, Target[]]))
+    const [emptied, mark, history] = reply as [number, number, Target[]]
+    const { lost, missed } = this.coherence.rejoin(position, emptied === 1, mark, history)
+    this.#replay(lost)
+    for (const target of missed) this.#context.onMissed(target)
+    this.#historyFull = false
     await this.beat()
   }
 
-  /** Makes up for what the shard lost, and for what we did not hear, while there was no link. */
-  #catchUp(position: number, emptied: number, mark: number, history: readonly Target[]): void {
-    // An emptied Redis has no old values to bring back, but its last messages may not have reached everyone.
-    const lost = this.journal.between(emptied ? this.#marked : mark, position)
-    for (const target of lost) this.outbox.add(target)
-    this.#context.reporter.counters.replayedInvalidations += lost.length
-    // Memory is then all that is left to answer from, and stays good for stale answers if we can tell what we missed.
-    const caughtUp = emptied === 1 && history.length < MAX_HISTORY
-    this.#renewTrust(0, !caughtUp)
-    if (caughtUp) for (const target of history) this.#context.onMissed(target)
-    this.#historyFull = false
-    this.#joined = true
-  }
-
-  #renewTrust(until: number, endEra: boolean): void {
-    const [old] = this.trusts
-    old.until = 0
-    old.ended = true
-    old.era.over = endEra
-    this.trusts = [{ until, ended: false, era: endEra ? { over: false } : old.era }]
+  #replay(targets: readonly Target[]): void {
+    for (const target of targets) this.outbox.add(target)
+    this.#context.reporter.counters.replayedInvalidations += targets.length
   }
 
   #onLost(problem: unknown, template: Redis): void {
-    // What is loaded without a link has a short life of its own.
-    if (this.#joined) this.#renewTrust(Infinity, false)
-    this.#joined = false
+    this.coherence.lost()
     this.#link = undefined
     this.#retryTimer = setTimeout(() => void this.#connect(template), RECONNECT.delay(++this.#retries))
     this.#context.onDoubt()
@@ -257,7 +231,7 @@ export class Shard {
     const main = target[0] === ALL ? this.#key('none') : target[0] === KEY ? keys.value(name) : keys.tag(name)
     const lease = target[0] === KEY ? keys.lease(name) : main
     if ((await commands.run(SCRIPTS.invalidate, [main, lease], [target, token])) !== 1) return false
-    this.journal.add(target)
+    this.coherence.journal.add(target)
     return true
   }
 
@@ -270,4 +244,4 @@ export class Shard {
   }
 }
 
-type BeatReply = [birth: number, size: number, inTouch: number, givenAt: number, until: number]
+type BeatReply = [at: number, birth: number, size: number, formerEnd: number, givenAt: number, until: number]

@@ -2,6 +2,7 @@ import calculateSlot from 'cluster-key-slot'
 import type { Cluster, ClusterNode, Redis } from 'ioredis'
 import { awakeTimeout } from '../../policy/awake-timer.js'
 import { describeNode, isCluster, type Template } from './clients.js'
+import { RATE_ANCHOR } from './keys.js'
 import { connectTimeoutFor } from './link.js'
 import { Shard, type ShardContext } from './shard.js'
 
@@ -30,8 +31,8 @@ export class Topology {
   constructor(template: Template, context: ShardContext, onReshard: (shards: readonly Shard[]) => void) {
     this.#context = context
     this.#onReshard = onReshard
-    this.#first = new Shard('0', context)
-    this.#shards = new Map([['0', this.#first]])
+    this.#first = new Shard(RATE_ANCHOR, context)
+    this.#shards = new Map([[RATE_ANCHOR, this.#first]])
     if (isCluster(template)) {
       this.#cluster = template
       const timeout = connectTimeoutFor(context.settings.heartbeat)
@@ -114,7 +115,7 @@ export class Topology {
 
     const before = this.#shards
     const byPrimary = new Map<Redis | undefined, Shard>()
-    this.#shards = new Map([['0', this.#first]])
+    this.#shards = new Map([[RATE_ANCHOR, this.#first]])
     for (let number = 0; unanchored.size > 0; number++) {
       const anchor = String(number)
       const primary = primaries[calculateSlot(anchor)]
