@@ -66,12 +66,14 @@ function spread(name: PhaseName, spreads: readonly Spread[], rare: Partial<Range
 /** etcd sweeps for expired keys twice a second. */
 const ETCD_SWEEP: Spread = [0, 0.5]
 /** Replicas watch the key, so they race for the lock at once rather than at their next loop. */
-const LOCK: Spread = [0.02, 0.1]
-const PROMOTION: Spread = [0.03, 0.15]
+const LOCK: Spread = [0.03, 0.15]
+const PROMOTION: Spread = [0.05, 0.3]
 /** Before it takes the lock a replica asks the old leader, and waits this long for a silent one. Fixed in Patroni. */
 const REST_TIMEOUT = 2
-const RESTART_IN_PLACE: Spread = [0.5, 3]
-const CLEAN_SHUTDOWN: Spread = [0.2, 2]
+const RESTART_IN_PLACE: Spread = [0.4, 2]
+const CLEAN_SHUTDOWN: Spread = [0.5, 2.5]
+/** A crash that one loop just misses was seen this much later than `loop_wait` allows. */
+const LATE_LOOP = 1.5
 
 /** What Patroni, etcd and HAProxy were measured to do; docs/drill.md has the runs. */
 export function expectedModel(settings: Settings): Model {
@@ -80,15 +82,16 @@ export function expectedModel(settings: Settings): Model {
   const expire = spread('expire', [[ttl - loop_wait, ttl], ETCD_SWEEP])
   const lock = spread('lock', [LOCK])
   const promote = spread('promote', [PROMOTION])
-  const haproxy = spread('haproxy', [[rising, rising + downinter]])
+  // Its checks pass once the lock is won, so they can overlap the promotion.
+  const haproxy = spread('haproxy', [[rising, rising + downinter]], { best: Math.max(0, rising - promote.worst) })
   return {
     passive: [expire, lock, promote, haproxy],
     crash: [
-      spread('detect', [[0, loop_wait]]),
+      spread('detect', [[0, loop_wait]], { worst: loop_wait + LATE_LOOP }),
       // When recovery hangs, Patroni gives up at its first loop after the timeout, and a replica takes over.
       spread('restart', [RESTART_IN_PLACE], { worst: primary_start_timeout + loop_wait + 1 }),
-      // A node that restarts quickly may never be marked down.
-      spread('haproxy', [[0, rising + downinter]]),
+      // `/primary` means "holds the lock", so a node that restarts in place is never marked down. 0 allows no restart.
+      primary_start_timeout === 0 ? haproxy : spread('haproxy', [], { worst: haproxy.worst }),
     ],
     // A leader that lost only etcd still answers the replicas, and saves them the timeout.
     partition: [expire, spread('lock', [[REST_TIMEOUT, REST_TIMEOUT], LOCK], lock), promote, haproxy],

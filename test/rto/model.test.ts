@@ -152,14 +152,14 @@ describe("Patroni's corrections", () => {
 
 describe('a target', () => {
   it('is met at the worst case exactly, and missed just under it', async () => {
-    expect((await predictRecovery({ profile: 'fast', target: '28.5s' })).target).toMatchObject({ met: true })
-    expect((await predictRecovery({ profile: 'fast', target: '28.4s' })).target).toMatchObject({ met: false })
+    expect((await predictRecovery({ profile: 'fast', target: '29s' })).target).toMatchObject({ met: true })
+    expect((await predictRecovery({ profile: 'fast', target: '28.9s' })).target).toMatchObject({ met: false })
   })
 
   it('changes only the crash timeout when only a crash misses it', async () => {
     const { target } = await predictRecovery({ target: '60s' })
-    expect(target?.proposal?.changes).toEqual({ primary_start_timeout: 34 })
-    expect(target?.proposal?.tolerance).toMatchObject({ before: { crashRecovery: 300 }, after: { crashRecovery: 34 } })
+    expect(target?.proposal?.changes).toEqual({ primary_start_timeout: 33 })
+    expect(target?.proposal?.tolerance).toMatchObject({ before: { crashRecovery: 300 }, after: { crashRecovery: 33 } })
   })
 
   it('gets changes that Patroni accepts as they are and that meet it, unless it is under the floor', async () => {

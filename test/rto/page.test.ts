@@ -17,7 +17,7 @@ const CHARTS = `[...document.querySelectorAll('canvas')].map((canvas) => {
   const { data } = canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height)
   const count = (r, g, b) => data.filter((v, i) => i % 4 === 0 && Math.hypot(v - r, data[i + 1] - g, data[i + 2] - b) < 12).length
   const { labels, datasets } = Chart.getChart(canvas).data
-  return { labels, datasets: datasets.map(({ label, data }) => ({ label, data })), series: count(47, 111, 179), marks: count(179, 38, 30) }
+  return { labels, datasets: datasets.map(({ label, data }) => ({ label, data })), series: count(...datasets[0].backgroundColor.match(/\\w\\w/g).map((hex) => parseInt(hex, 16))), marks: count(179, 38, 30) }
 })`
 
 interface Drawn {

@@ -8,8 +8,12 @@ Chart.defaults.maintainAspectRatio = false
 Chart.defaults.font.family = getComputedStyle(document.body).fontFamily
 Chart.defaults.plugins.legend.labels.boxWidth = 12
 
+const figures = [...document.querySelectorAll('[data-chart]')].map((figure) => ({ figure, data: JSON.parse(figure.dataset.chart) }))
+const phasesOf = (rows) => [...new Set(rows.flatMap((row) => row.parts.map((part) => part.label)))]
+// A phase keeps its colour from chart to chart.
+const ALL_PHASES = phasesOf(figures.map(({ data }) => data).filter(Array.isArray).flat())
+
 function bars(rows) {
-  const phases = [...new Set(rows.flatMap((row) => row.parts.map((part) => part.label)))]
   // Each part floats from its start to its end, since rows can hold the same phases in a different order.
   const span = (row, phase) => {
     const index = row.parts.findIndex((part) => part.label === phase)
@@ -21,8 +25,8 @@ function bars(rows) {
     type: 'bar',
     data: {
       labels: rows.map((row) => row.label),
-      datasets: phases.map((phase, index) => (
-        { label: phase, data: rows.map((row) => span(row, phase)), backgroundColor: colour(index), grouped: false }
+      datasets: phasesOf(rows).map((phase) => (
+        { label: phase, data: rows.map((row) => span(row, phase)), backgroundColor: colour(ALL_PHASES.indexOf(phase)), grouped: false }
       )),
     },
     options: {
@@ -70,6 +74,7 @@ function line({ series, marks }, key, y) {
     options: {
       interaction: { mode: 'nearest', intersect: false },
       // Equal margins keep the two charts' clocks in line.
+      layout: { autoPadding: false, padding: { right: 8 } },
       scales: { x: axis('seconds', { type: 'linear', bounds: 'data', ticks: { includeBounds: false } }), y: { ...y, afterFit: (scale) => { scale.width = 72 } } },
     },
     plugins: [{ id: 'marks', afterDatasetsDraw: drawMarks(marks) }],
@@ -77,8 +82,7 @@ function line({ series, marks }, key, y) {
 }
 
 const powersOfTen = { callback: (value) => (Number.isInteger(Math.log10(value)) ? value.toLocaleString('en') : null) }
-for (const figure of document.querySelectorAll('[data-chart]')) {
-  const data = JSON.parse(figure.dataset.chart)
+for (const { figure, data } of figures) {
   const [first, second] = figure.querySelectorAll('canvas')
   if (second) {
     new Chart(first, line(data, 'perSecond', axis('writes a second', { min: 0 })))
