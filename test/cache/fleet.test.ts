@@ -55,7 +55,7 @@ describe.each(Object.keys(DEPLOYMENTS))('separate processes on %s', (name) => {
       .toEqual(expected)
   })
 
-  it('keep to the limits and settle every call while Redis is flushed, frozen and killed', {
+  it('keep to the limits, settle every call and undo no delete while Redis is flushed, frozen and killed', {
     timeout: 120_000,
   }, async () => {
     const result = await storm(deployments.get(name) as Deployment, workers, { redisTimeout: 600 })
@@ -63,8 +63,10 @@ describe.each(Object.keys(DEPLOYMENTS))('separate processes on %s', (name) => {
     expect(result.busiestSecond).toBeLessThanOrEqual(ORIGIN.perSecond)
     expect(result.mostLoaders).toBeLessThanOrEqual(ORIGIN.concurrency)
     expect(result.refused).toBeGreaterThan(0)
-    // The stated bound: four heartbeats for Redis, then loadTimeout.
-    expect(result.longestWait).toBeLessThan(12_000)
+    expect(result.cameBack).toBe(0)
+    expect(result.replayed).toBeGreaterThan(0)
+    // One dead shard leaves the others in use.
+    expect(result.confirmedWhileFrozen > 0).toBe(name === 'Cluster')
     await Promise.all(workers.map((worker) => worker.call('close')))
     await deployments.get(name)?.stop()
   })

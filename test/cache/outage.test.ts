@@ -1,5 +1,6 @@
 import { type Cache, type CacheOptions, OverloadedError } from 'ridethrough/cache'
 import { describe, expect, it, onTestFinished } from 'vitest'
+import { SCRIPTS } from '../../src/cache/redis/scripts.js'
 import { startFaultProxy } from '../../src/lab/fault-proxy.js'
 import { reservePort } from '../../src/lab/ports.js'
 import { startRedis } from '../../src/lab/redis.js'
@@ -18,6 +19,12 @@ async function setUp(options: CacheOptions = {}) {
   await inUse(near, far)
   await waitUntil('the fleet', () => near.stats().processes === 2 && far.stats().processes === 2)
   return { server, proxy, near, far }
+}
+
+async function deadPort(): Promise<number> {
+  const { port, release } = await reservePort()
+  onTestFinished(release)
+  return port
 }
 
 /** Keeps more cold keys waiting than the origin allows while `act` runs, and gives the time of each load. */
@@ -45,11 +52,14 @@ describe("the fleet's rate", () => {
   it('holds while one process is cut off from a Redis that the others still use', async () => {
     const { proxy, near, far } = await setUp({ origin, heartbeat: 400 })
     const loadTimes = await flood([near, far], async () => {
-      await sleep(400)
-      await proxy.stop()
+      proxy.retarget(await deadPort(), 'keep')
+      const late = await proxy.holdNextRequest(SCRIPTS.beat.sha)
       await away(far)
       const { loads } = far.stats()
-      await waitUntil('the lone process to load on', () => far.stats().loads > loads + 80)
+      await waitUntil('the lone process to load on', () => far.stats().loads > loads + 150)
+      // Its beats arrive at last, and must not be taken for its return.
+      late.release()
+      await sleep(600)
     })
     expect(busiestSecond(loadTimes)).toBeLessThanOrEqual(origin.perSecond)
   })
@@ -142,9 +152,7 @@ describe('an invalidated value does not come back', () => {
   it.each([0, 1000])('to a process that was cut off %i ms before Redis lost all record of it', async (lead) => {
     const { server, proxy, near, far } = await setUp()
     await far.getOrLoad('k', () => 'old')
-    const unused = await reservePort()
-    onTestFinished(unused.release)
-    proxy.retarget(unused.port, 'keep')
+    proxy.retarget(await deadPort(), 'keep')
     proxy.resetAll()
     await near.delete('k')
     await sleep(lead)

@@ -1,5 +1,6 @@
 import calculateSlot from 'cluster-key-slot'
 import { RATE_ANCHOR } from '../../src/cache/redis/keys.js'
+import type { RedisNode } from '../../src/lab/redis.js'
 import { waitUntil } from '../../src/lab/wait.js'
 import { sleep } from '../../src/policy/sleep.js'
 import { busiestSecond } from './busiest-second.js'
@@ -8,8 +9,13 @@ import type { Deployment, Worker } from './workers.js'
 export const ORIGIN = { concurrency: 5, perSecond: 500, maxWait: 1000 }
 const CALLS_PER_SECOND = 2000
 const KEYS = 5000
+/** Enough to land on every shard. */
+const PROBES = Array.from({ length: 30 }, (_, index) => `probe${index}`)
 
-/** Flushes, freezes and kills Redis under steady traffic from every worker, each time until all use Redis again. */
+/**
+ * Flushes, freezes and kills Redis under steady traffic from every worker, each time until all use Redis again. The kill
+ * loses deletes that Redis had confirmed.
+ */
 export async function storm(deployment: Deployment, workers: readonly Worker[], options: object = {}) {
   const prefix = `storm${Date.now()}`
   const everyWorker = <T>(act: (worker: Worker) => Promise<T>) => Promise.all(workers.map(act))
@@ -28,26 +34,40 @@ export async function storm(deployment: Deployment, workers: readonly Worker[], 
   await (await victim()).command('FLUSHALL')
   await sleep(500)
   const outages: Record<string, number> = {}
+  const [writer] = workers as [Worker]
+  const deleteProbes = () => Promise.all(PROBES.map((key) => writer.call('delete', key)))
+  let confirmedWhileFrozen = 0
   for (const fault of ['freeze', 'kill'] as const) {
     const node = await victim()
     const heal = () => (fault === 'freeze' ? node.thaw() : node.restart())
+    if (fault === 'kill') {
+      await Promise.all(PROBES.map((key) => writer.call('set', key, 'old')))
+      await loseWritesFromNow(deployment, node)
+      await deleteProbes()
+    }
     const began = performance.now()
     await node[fault]()
+    if (fault === 'freeze') confirmedWhileFrozen = (await deleteProbes()).filter(({ pending }) => !pending).length
     await waitUntil('the breakers to open', async () => !(await breakers()).includes(true))
     if (deployment.nodes.length === 1) await sleep(1000).then(heal)
     await waitUntil('Redis to be in use again', async () => !(await breakers()).includes(false), { interval: 50 })
     outages[fault] = performance.now() - began
-    if (deployment.nodes.length === 1) await sleep(1000)
-    else {
-      await heal()
-      if (fault === 'freeze') await awaitReplica(deployment, await victim())
+    if (deployment.nodes.length === 1) await sleep(500)
+    else if (fault === 'freeze') {
+      node.thaw()
+      await awaitReplica(deployment, await victim())
     }
   }
 
+  await everyWorker((worker) => worker.call('synced'))
+  const probes = await everyWorker((worker) => Promise.all(PROBES.map((key) => worker.call('get', key))))
   const reports = await everyWorker((worker) => worker.call('stopTraffic'))
   const sum = (field: 'calls' | 'refused' | 'stale') => reports.reduce((total, report) => total + report[field], 0)
   return {
     outages,
+    confirmedWhileFrozen,
+    cameBack: probes.flat().filter((value) => value !== undefined).length,
+    replayed: (await writer.call('stats')).replayedInvalidations,
     calls: sum('calls'),
     refused: sum('refused'),
     stale: sum('stale'),
@@ -58,8 +78,20 @@ export async function storm(deployment: Deployment, workers: readonly Worker[], 
   }
 }
 
+/** What `primary` holds now outlives it, in a snapshot or on its replicas, and nothing later does. */
+async function loseWritesFromNow({ nodes }: Deployment, primary: RedisNode): Promise<void> {
+  if (nodes.length === 1) return void (await primary.command('SAVE'))
+  const offset = Number(await primary.info('master_repl_offset'))
+  for (const node of nodes) {
+    if ((await node.info('master_port')) !== String(primary.port)) continue
+    await waitUntil('a replica to catch up', async () => Number(await node.info('slave_repl_offset')) >= offset)
+  }
+  await primary.command('ACL', 'SETUSER', 'default', '-psync', '-sync')
+  await primary.command('CLIENT', 'KILL', 'TYPE', 'replica')
+}
+
 /** Until `primary` could fail over in its turn. */
-export function awaitReplica({ nodes }: Deployment, primary: Deployment['nodes'][number]) {
+function awaitReplica({ nodes }: Deployment, primary: RedisNode) {
   const follows = async (node: typeof primary) =>
     node.answers &&
     new RegExp(`master_port:${primary.port}\\nmaster_link_status:up`).test(await node.command('INFO', 'replication'))

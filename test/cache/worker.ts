@@ -29,7 +29,8 @@ const actions = {
   close: () => cache.close(),
   stats: async () => cache.stats(),
   get: (key: string) => cache.get(key),
-  set: (key: string, value: string) => cache.set(key, value),
+  set: (key: string, value: string) => cache.set(key, value, { ttl: '1h' }),
+  synced: () => cache.synced('30s'),
   delete: (key: string) => cache.delete(key),
   invalidateTag: (tag: string) => cache.invalidateTag(tag),
 

@@ -43,6 +43,7 @@ export class RedisTier {
       clustered: isCluster(template),
       onMessage: (shard: Shard, message: string) => this.#onMessage(shard, message),
       onMissed: listener.onInvalidation,
+      ownerOf: (target: Target) => this.#ownerOf(target),
       onDoubt: () => this.#topology.refresh(),
     }
     this.#topology = new Topology(template, context, (before) => {
@@ -137,8 +138,9 @@ export class RedisTier {
 
   takePermits({ wanted, perSecond, burst, fleetSize, idle, pledge }: PermitRequest): Promise<number | undefined> {
     const keys = [this.#keys.ofShard(RATE_ANCHOR, 'rate'), this.#keys.ofShard(RATE_ANCHOR, 'members')] as const
-    const { commands } = this.#topology.shardOf(keys[0])
-    const granted = commands?.run(SCRIPTS.takePermits, keys, [wanted, perSecond, burst, fleetSize, idle, pledge])
+    const shard = this.#topology.shardOf(keys[0])
+    const args = [wanted, perSecond, burst, fleetSize, idle, shard.timeIn(pledge)]
+    const granted = shard.commands?.run(SCRIPTS.takePermits, keys, args)
     return Promise.resolve(granted as Promise<number | undefined> | undefined)
   }
 
@@ -147,8 +149,11 @@ export class RedisTier {
   }
 
   #shardsOf(target: Target): Shard[] {
-    if (target[0] === ALL) return this.shards
-    return [this.#topology.shardOf(this.#keyOf(target[0] as Kind, target.slice(1)))]
+    return target[0] === ALL ? this.shards : [this.#ownerOf(target)]
+  }
+
+  #ownerOf(target: Target): Shard {
+    return this.#topology.shardOf(this.#keyOf(target[0] as Kind, target.slice(1)))
   }
 
   #run<T>(

@@ -28,10 +28,10 @@ local function holds(lease, token)
   local held = redis.pcall('GET', lease)
   return held == token or held == token .. '+', held ~= token
 end
-local function enrol(members, now, pledge)
+local function enrol(members, now, pledgedUntil)
   -- After a deletion, Redis lets a script write even when memory is full.
   redis.call('ZREMRANGEBYSCORE', members, '-inf', now - ${MEMBER_TTL})
-  redis.call('ZADD', members, math.max(now + pledge, tonumber(redis.call('ZSCORE', members, sender)) or 0), sender)
+  redis.call('ZADD', members, math.max(now - 1, tonumber(pledgedUntil), tonumber(redis.call('ZSCORE', members, sender)) or 0), sender)
 end
 local function run(${[...keys, ...args].join(', ')})${body}
 end
@@ -132,11 +132,12 @@ export const SCRIPTS = {
   /** A member's score is the end of its pledge. The bucket holds the shares of those whose pledges still run. */
   takePermits: script(
     ['bucket', 'members'],
-    ['wanted', 'perSecond', 'burst', 'fleetSize', 'idle', 'pledge'],
+    ['wanted', 'perSecond', 'burst', 'fleetSize', 'idle', 'pledgedUntil'],
     `
   local now = clock()
-  enrol(members, now, pledge)
-  local share = redis.call('ZCOUNT', members, now, '+inf') / math.max(tonumber(fleetSize), redis.call('ZCARD', members))
+  enrol(members, now, pledgedUntil)
+  local pledged = math.max(1, redis.call('ZCOUNT', members, now, '+inf'))
+  local share = pledged / math.max(tonumber(fleetSize), redis.call('ZCARD', members))
   local state = redis.call('HMGET', bucket, 'permits', 'at')
   -- A missing bucket may have been spent and flushed, so it holds only what built up since the caller last asked.
   local elapsed = state[2] and math.max(0, now - state[2]) or idle
@@ -157,10 +158,10 @@ export const SCRIPTS = {
   ),
   beat: script(
     ['fleet', 'mark', 'history', 'members'],
-    ['position', 'sentAt', 'pledge', 'formerEnd', 'givenAt', 'degradeUntil'],
+    ['position', 'sentAt', 'pledgedUntil', 'formerEnd', 'givenAt', 'degradeUntil'],
     `
   local now = math.floor(clock())
-  enrol(members, now, pledge)
+  enrol(members, now, pledgedUntil)
   redis.call('SET', mark, position, 'PX', ${DAY})
   redis.call('HSETNX', fleet, 'birth', now)
   redis.call('TOUCH', history)

@@ -28,6 +28,8 @@ export interface ShardContext {
   readonly reporter: Reporter
   onMessage(shard: Shard, message: string): void
   onMissed(target: Target): void
+  /** The shard that holds a key or tag now. */
+  ownerOf(target: Target): Shard
   /** The map of slots may be out of date. */
   onDoubt(): void
 }
@@ -51,6 +53,8 @@ export class Shard {
   #retryTimer: NodeJS.Timeout | undefined
   #errorReportedAt = -Infinity
   #historyFull = false
+  /** The node's clock less `performance.now`, as of the last beat. It errs on the early side. */
+  #clockOffset = -Infinity
 
   constructor(anchor: string, context: ShardContext) {
     this.#anchor = anchor
@@ -68,6 +72,11 @@ export class Shard {
       coherent: this.coherence.coherent,
       pendingInvalidations: this.outbox.size,
     }
+  }
+
+  /** On the node's clock, so that a command which a freeze holds up cannot promise for longer than was meant. */
+  timeIn(ms: number): number {
+    return Math.max(0, Math.floor(this.#clockOffset + performance.now() + ms))
   }
 
   /** For the health reading. */
@@ -108,10 +117,11 @@ export class Shard {
     const reply = await link.commands.run(
       SCRIPTS.beat,
       [this.#key('fleet'), this.#markKey(), this.#key('history'), this.#key('members')],
-      [position, Date.now(), pledge, coherence.formerEnd, fleet.order.givenAt, fleet.order.until],
+      [position, Date.now(), this.timeIn(pledge), coherence.formerEnd, fleet.order.givenAt, fleet.order.until],
     )
     if (reply === undefined || link !== this.#link) return false
     const [at, birth, size, formerEnd, givenAt, until] = (reply as unknown[]).map(Number) as BeatReply
+    this.#clockOffset = at - performance.now()
     if (birth !== coherence.birth) this.#historyFull = false
     this.#replay(coherence.confirmed({ at, position }, birth, formerEnd))
     this.#retries = 0
@@ -179,12 +189,14 @@ export class Shard {
   }
 
   #replay(targets: readonly Target[]): void {
-    for (const target of targets) this.outbox.add(target)
+    // Slots may have moved since the journal was written.
+    for (const target of targets) (target[0] === ALL ? this : this.#context.ownerOf(target)).outbox.add(target)
     this.#context.reporter.counters.replayedInvalidations += targets.length
   }
 
   #onLost(problem: unknown, template: Redis): void {
     this.coherence.lost()
+    this.#clockOffset = -Infinity
     this.#link = undefined
     this.#retryTimer = setTimeout(() => void this.#connect(template), RECONNECT.delay(++this.#retries))
     this.#context.onDoubt()
