@@ -181,9 +181,10 @@ export class Cluster<Q extends Request> {
   }
 
   #monitorBroke(monitor: Monitor<Q>): void {
-    if (monitor !== this.succession.primary?.monitor) return monitor.probe()
-    this.ledger.mayHaveLostCommits()
-    this.suspect()
+    if (monitor === this.succession.primary?.monitor) {
+      this.ledger.mayHaveLostCommits()
+      this.suspect()
+    } else monitor.probe()
   }
 
   #hurry(monitor: Monitor<Q>): void {

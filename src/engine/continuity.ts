@@ -10,10 +10,9 @@ import {
 } from './errors.js'
 import type { Line } from './line.js'
 import { SessionState } from './session-state.js'
+import { UNREPLAYABLE_SETTING } from './sql-effects.js'
 import { type Loss, Tether } from './tether.js'
 import { outcomeOf, type Transaction } from './transaction.js'
-
-const UNSURE_SETTING = 'a setting that cannot be replayed'
 
 /** What makes a session outlive its lines: the state that the caller believes in, and its rebuilding on a new line. */
 export class Continuity<Q extends Request> {
@@ -119,7 +118,7 @@ export class Continuity<Q extends Request> {
     this.transaction = undefined
     const { settings } = transaction
     if (committed) for (const request of settings) this.state.remember(request)
-    else if (committed === undefined && settings.length > 0) this.state.holds.add(UNSURE_SETTING)
+    else if (committed === undefined && settings.length > 0) this.state.holds.add(UNREPLAYABLE_SETTING)
     if (transaction.irreversible || (committed !== false && transaction.wrote)) {
       transaction.scope?.commit()
       this.#context.telemetry.wroteAt = performance.now()
@@ -206,7 +205,8 @@ export class Continuity<Q extends Request> {
       const reply = await line.send(request, { begin: index === 0 ? mode : undefined, digest: settings.maxJournal })
       if (reply.type === 'lost') return
       if (reply.type === 'refused' && reply.refusal === 'readOnly' && outcomeOf(reply) !== outcome) {
-        return line.drop(reply.error)
+        line.drop(reply.error)
+        return
       }
       // With the transaction gone, the next statement would commit on its own.
       if (outcomeOf(reply) === outcome && line.link.status !== 'idle') continue

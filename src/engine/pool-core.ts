@@ -76,15 +76,17 @@ export class PoolCore<Q extends Request> {
     this.context.cluster.admit(this.#waiting)
     this.#waiting++
     let open = true
-    const redeem = (): boolean => {
+    const endWait = this.context.telemetry.timeWait()
+    const redeem = (timedOut: boolean = false): boolean => {
       if (!open) return false
       open = false
+      endWait?.(timedOut)
       clearTimeout(timer)
       unwatch?.()
       if (--this.#waiting === 0 && this.#onDrained) process.nextTick(this.#onDrained)
       return true
     }
-    const expire = (): void => void (redeem() && giveUp(this.#timedOut()))
+    const expire = (): void => void (redeem(true) && giveUp(this.#timedOut()))
     const timer = this.#acquireTimeout > 0 ? setTimeout(expire, this.#acquireTimeout).unref() : undefined
     const unwatch = signal && onAbort(signal, () => redeem() && giveUp(signal.reason))
     return { redeem }

@@ -3,7 +3,7 @@ import { backoff } from '../policy/backoff.js'
 import { checkKeys, refuse } from '../policy/options.js'
 import { sleep } from '../policy/sleep.js'
 import { Attempts } from './attempts.js'
-import type { Settings } from './options.js'
+import { parseFailoverOptions, type Settings } from './options.js'
 import { Scope } from './scope.js'
 import type { Counters } from './telemetry.js'
 
@@ -61,4 +61,9 @@ export async function retryWork<T>(
   checkKeys('retry', options, ['signal'])
   checkSignal('retry.signal', options.signal)
   return rerun(() => work(), Scope.current(), settings, counters, options.signal)
+}
+
+/** `pool.retry` for code that has no pool of ours to hand, with the default limits. */
+export function retry<T>(work: () => Promise<T> | T, options: RetryOptions = {}): Promise<T> {
+  return retryWork(work, options, parseFailoverOptions())
 }

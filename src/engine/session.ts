@@ -52,8 +52,7 @@ export class Session<Q extends Request> {
       process.nextTick(() => call.settle(error as Error))
       return call
     }
-    this.#queue.push(call)
-    if (!this.#continuity.busy) this.#draining = this.#drain()
+    this.#enqueue(call)
     return call
   }
 
@@ -65,9 +64,8 @@ export class Session<Q extends Request> {
 
   /** Gives a call up. One that may have committed still settles with the truth. */
   abort(call: Call<Q>, reason: Error): void {
-    if (call.settled) return
-    if (call !== this.#current) return call.settle(reason)
-    if (call.aborted) return
+    if (call !== this.#current) call.settle(reason)
+    if (call.settled || call.aborted) return
     call.abort(reason)
     const { line, resolving } = this.#continuity.tether
     if (!resolving) line?.drop(reason)
@@ -83,7 +81,8 @@ export class Session<Q extends Request> {
   /** Lets the calls under way finish, then rolls back whatever they left open. */
   async reset(): Promise<void> {
     if (!this.#current) this.#continuity.loseTransaction(new Error('the connection was released'))
-    await new Promise((resolve) => this.#enqueueLast(resolve))
+    if (this.#closed) return
+    await new Promise((resolve) => this.#enqueue(new Call<Q>({ type: 'rollback' }, {}, resolve)))
   }
 
   /** For a BEGIN that failed: some ORMs never give that connection back. */
@@ -101,9 +100,8 @@ export class Session<Q extends Request> {
     return this.#closed.done
   }
 
-  #enqueueLast(settle: Settle): void {
-    if (this.#closed) return settle(undefined)
-    this.#queue.push(new Call<Q>({ type: 'rollback' }, {}, settle))
+  #enqueue(call: Call<Q>): void {
+    this.#queue.push(call)
     if (!this.#continuity.busy) this.#draining = this.#drain()
   }
 

@@ -37,7 +37,12 @@ export interface FailoverEvents {
   ledgerUnavailable: { readonly reason: string }
 }
 
-export type FailoverListener<E extends keyof FailoverEvents> = (event: FailoverEvents[E] & { pool: string }) => void
+export interface PoolEvents extends FailoverEvents {
+  /** A caller's wait for a connection has ended, after this many milliseconds. */
+  waited: { readonly duration: number; readonly timedOut: boolean }
+}
+
+export type FailoverListener<E extends keyof PoolEvents> = (event: PoolEvents[E] & { pool: string }) => void
 
 /** Totals since the pool was made. */
 export interface Counters {
@@ -65,6 +70,10 @@ const MESSAGES: { [E in keyof FailoverEvents]: (event: FailoverEvents[E]) => str
   ledgerUnavailable: ({ reason }) => `no ledger, so a commit whose reply is lost will be unknown: ${reason}`,
 }
 
+export function warn(code: string, text: string): void {
+  process.emitWarning(`ridethrough: ${text}`, { type: 'RidethroughWarning', code })
+}
+
 /** The counters and events of one pool, or of one client outside a pool. */
 export class Telemetry {
   readonly counters: Counters = {
@@ -89,13 +98,23 @@ export class Telemetry {
     this.#settings = settings
   }
 
+  /** Starts timing a wait for a connection, if anyone listens. */
+  timeWait(): ((timedOut: boolean) => void) | undefined {
+    if (this.#emitter.listenerCount('waited') === 0) return undefined
+    const startedAt = performance.now()
+    return (timedOut) => {
+      const event = { pool: this.#settings.name, duration: performance.now() - startedAt, timedOut }
+      process.nextTick(() => this.#emitter.emit('waited', event))
+    }
+  }
+
   /** Tells every audience. Bad news that none of them listens for becomes a process warning. */
   static announce<E extends keyof FailoverEvents>(
     audiences: Iterable<Telemetry>,
     name: E,
     event: FailoverEvents[E],
   ): void {
-    const message = `ridethrough: ${MESSAGES[name](event)}`
+    const text = MESSAGES[name](event)
     const routine = name === 'failover' && !(event as FailoverEvent).diverged
     let heard = routine
     for (const audience of audiences) {
@@ -106,10 +125,10 @@ export class Telemetry {
       // Later, so that a listener which throws cannot leave the engine half way through a change.
       process.nextTick(() => {
         const level = routine ? 'info' : name === 'commitsLost' || name === 'splitBrain' ? 'error' : 'warn'
-        logger?.[level]({ event: name, pool, ...event }, message)
+        logger?.[level]({ event: name, pool, ...event }, `ridethrough: ${text}`)
         audience.#emitter.emit(name, { pool, ...event })
       })
     }
-    if (!heard) process.emitWarning(message, { type: 'RidethroughWarning', code: name })
+    if (!heard) warn(name, text)
   }
 }

@@ -24,8 +24,8 @@ import { PgScanner } from './classify-scanner.js'
 import { classifyReset, classifySet, onlySetConfig } from './classify-settings.js'
 import { ADVISORY_LOCK, PgSurvey, TRANSACTION_ADVISORY_LOCK } from './classify-survey.js'
 
-const LISTEN = 'a LISTEN'
-const CURSOR = 'a cursor'
+export const LISTEN = 'a LISTEN'
+export const CURSOR = 'a cursor'
 const MAX_NAME_BYTES = 63
 
 const CREATE_MODIFIERS = words('or replace global local temp temporary unlogged unique recursive trusted procedural')

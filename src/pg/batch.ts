@@ -1,0 +1,176 @@
+import { serialize } from 'pg-protocol'
+import type { Marker, Plan, TransactionMode } from '../engine/dialect.js'
+import type { Connection } from './internals.js'
+import { type Backend, HOLDS_SQL } from './probes.js'
+import type { PgRequest } from './request.js'
+
+/** `stored` is the caller's statement and its marker as one. `end` is a COMMIT or ROLLBACK of ours. */
+export type StepRole = 'caller' | 'stored' | 'mark' | 'holds' | 'end' | 'other'
+
+export interface Step {
+  readonly role: StepRole
+  readonly text: string
+  /** Of the prepared statement that it uses, or empty. */
+  readonly name: string
+  /** It comes after the caller's statement has ended, so its failure is not the caller's. */
+  readonly trailing: boolean
+}
+
+/** What a batch needs to know of its link. */
+export interface Channel {
+  readonly connection: Connection
+  readonly backend: Backend
+  /** Marks a transaction as ours on a pooled link. */
+  readonly tagSql: string
+  /** A name under which this link may keep the text prepared, or an empty one. */
+  nameFor(text: string, isOurs: boolean): string
+}
+
+const NO_VALUES = serialize.bind()
+const DESCRIBE = serialize.describe({ type: 'P' })
+const EXECUTE = serialize.execute()
+const SYNC = serialize.sync()
+/** A Bind's type, length, and two empty names. */
+const BIND_HEADER = 7
+const COPIED_UP_TO = 65_536
+const MARK_FUNCTION = '.mark('
+
+/** Our fixed statements, each as Parse, Bind and Execute. */
+const FIXED = new Map<string, Buffer>()
+
+function beginSql({ isolation, readOnly }: TransactionMode): string {
+  const access = readOnly === undefined ? '' : readOnly ? ' READ ONLY' : ' READ WRITE'
+  return `BEGIN${isolation ? ` ISOLATION LEVEL ${isolation.toUpperCase()}` : ''}${access}`
+}
+
+function markSql({ ledger, socket }: Marker, n: string | number, result: string): string {
+  return `SELECT ${ledger}${MARK_FUNCTION}'${socket}', ${n}, ${result})`
+}
+
+/** The statement and its marker as one, so that the marker can hold the statement's command tag. */
+function storedSql({ text, command }: PgRequest, marker: Marker): string {
+  const tag = `pg_catalog.concat('${command === 'INSERT' ? 'INSERT 0' : command} ', pg_catalog.count(*))`
+  const trimmed = text.trimEnd()
+  const statement = trimmed.endsWith(';') ? trimmed.slice(0, -1) : trimmed
+  return `WITH ridethrough AS (${statement}\nRETURNING 1) ${markSql(marker, marker.n, tag)}, ${tag} FROM ridethrough`
+}
+
+export function failedInMark(error: Error): boolean {
+  return (error as { where?: string }).where?.includes(`${MARK_FUNCTION}uuid,bigint,text)`) === true
+}
+
+/**
+ * The messages for a request and its plan, sent as one write. After an error the server skips all up to the next Sync,
+ * which is what keeps a statement from running without its BEGIN, and a COMMIT without its marker.
+ */
+export class Batch {
+  readonly steps: Step[] = []
+  /** How many times the server will say that it is ready. */
+  readies = 0
+  /** The caller's text goes as a simple query, which may hold several statements and needs no Sync. */
+  readonly simple: boolean
+  readonly #channel: Channel
+  readonly #parts: Buffer[] = []
+  #unsynced = false
+  #trailing = false
+
+  constructor(channel: Channel, request: PgRequest | undefined, plan: Plan) {
+    this.#channel = channel
+    const { begin, end, marker, store } = plan
+    const { direct } = channel.backend
+    const kind = request?.statement.kind
+    this.simple = request !== undefined && !request.bind && !store && !(kind === 'commit' && marker)
+
+    if (request && store && marker) {
+      // One statement is a transaction by itself, but a proxy could take this one for a read.
+      if (!direct) this.#begin(begin ?? {})
+      this.#add('stored', storedSql(request, marker), '', request)
+      if (!direct) this.#fixed('end', 'COMMIT')
+    } else {
+      if (begin) this.#begin(begin)
+      if (request && kind !== 'commit') this.#caller(request)
+      if (marker) this.#mark(marker)
+      if (request && kind === 'commit') this.#caller(request)
+      else if (end) this.#fixed('end', end.toUpperCase())
+    }
+    this.#sync()
+
+    this.#trailing = true
+    if (kind === 'begin' && !direct) this.#add('other', channel.tagSql, '')
+    if (plan.holds) this.#add('holds', HOLDS_SQL, channel.nameFor(HOLDS_SQL, true))
+    this.#sync()
+  }
+
+  write(): void {
+    const { stream } = this.#channel.connection
+    const parts = this.#parts
+    let size = 0
+    for (const part of parts) size += part.length
+    if (size <= COPIED_UP_TO) stream.write(parts.length === 1 ? (parts[0] as Buffer) : Buffer.concat(parts, size))
+    else for (const part of parts) stream.write(part)
+    parts.length = 0
+  }
+
+  #begin(mode: TransactionMode): void {
+    this.#fixed('other', beginSql(mode))
+    if (!this.#channel.backend.direct) this.#add('other', this.#channel.tagSql, '')
+  }
+
+  #mark(marker: Marker): void {
+    const text = markSql(marker, '$1', 'NULL')
+    const bind = serialize.bind({ values: [String(marker.n)] })
+    this.#add('mark', text, this.#channel.nameFor(text, true), { bind, types: undefined })
+  }
+
+  #caller(request: PgRequest): void {
+    const { text, statement } = request
+    if (this.simple) {
+      this.steps.push({ role: 'caller', text, name: '', trailing: false })
+      this.#parts.push(serialize.query(text))
+      this.readies++
+      this.#unsynced = false
+      return
+    }
+    const nameable = (statement.kind === 'read' || statement.kind === 'write') && !Array.isArray(request.types)
+    this.#add('caller', text, request.name || (nameable ? this.#channel.nameFor(text, false) : ''), request)
+  }
+
+  #fixed(role: StepRole, text: string): void {
+    let messages = FIXED.get(text)
+    if (!messages) {
+      messages = Buffer.concat([serialize.parse({ text }), NO_VALUES, EXECUTE])
+      FIXED.set(text, messages)
+    }
+    this.steps.push({ role, text, name: '', trailing: false })
+    this.#parts.push(messages)
+    this.#unsynced = true
+  }
+
+  #add(role: StepRole, text: string, name: string, values?: Pick<PgRequest, 'bind' | 'types'>): void {
+    const { bind = NO_VALUES, types } = values ?? {}
+    const parts = this.#parts
+    this.steps.push({ role, text, name, trailing: this.#trailing })
+    this.#unsynced = true
+    // pg takes `types` both as parsers and, if it is an array, as the parameters' types.
+    if (name === '' || !Object.hasOwn(this.#channel.connection.parsedStatements, name)) {
+      parts.push(serialize.parse({ text, name, types: Array.isArray(types) ? types : undefined }))
+    }
+    if (name === '') parts.push(bind)
+    else parts.push(namedBindHeader(name, bind.length - BIND_HEADER), bind.subarray(BIND_HEADER))
+    if (role === 'caller') parts.push(DESCRIBE)
+    parts.push(EXECUTE)
+  }
+
+  #sync(): void {
+    if (!this.#unsynced) return
+    this.#unsynced = false
+    this.#parts.push(SYNC)
+    this.readies++
+  }
+}
+
+function namedBindHeader(name: string, bodyLength: number): Buffer {
+  const header = Buffer.from(`B\0\0\0\0\0${name}\0`)
+  header.writeInt32BE(header.length - 1 + bodyLength, 1)
+  return header
+}

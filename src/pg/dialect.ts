@@ -1,0 +1,35 @@
+import type pg from 'pg'
+import type { Dialect } from '../engine/dialect.js'
+import { WRITE } from '../engine/sql-effects.js'
+import type { Config } from './config.js'
+import { connectFault, lossCause } from './faults.js'
+import { type Lessons, PgLink } from './link.js'
+import { countResult, ownRequest, type PgRequest } from './request.js'
+
+const MONITOR_NAME = 'ridethrough monitor'
+
+export function createDialect({ endpoints, credentials, settings, driverOptions }: Config): Dialect<PgRequest> {
+  const lessons: Lessons = { lacksHistory: false, unstorable: new Set(), autoPrepare: settings.autoPrepare }
+  return {
+    endpoints,
+    credentials: ['pg', ...credentials],
+    conflict: { code: '40001', severity: 'ERROR' },
+    connectFault,
+    lossCause,
+    endResult: countResult,
+
+    link(endpoint, purpose) {
+      const options = driverOptions(endpoint)
+      return new PgLink(purpose === 'monitor' ? { ...options, application_name: MONITOR_NAME } : options, lessons)
+    },
+
+    async claimKey(run, ledger, key) {
+      const result = await run(ownRequest(WRITE, `SELECT ${ledger}.claim_key($1)`, [key]))
+      return (result as pg.QueryArrayResult).rows[0]?.[0] ?? null
+    },
+
+    async storeKey(run, ledger, key, value, keepMillis) {
+      await run(ownRequest(WRITE, `SELECT ${ledger}.store_key($1, $2, $3)`, [key, value, keepMillis / 1000]))
+    },
+  }
+}

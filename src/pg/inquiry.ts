@@ -1,0 +1,47 @@
+import type { DatabaseError } from 'pg'
+import type { DataRowMessage, NoticeMessage } from 'pg-protocol/dist/messages.js'
+import type { Exchange, Message } from './exchange.js'
+
+export type Row = readonly (string | null)[]
+
+export interface Answer {
+  /** Of all its statements, as the server wrote them. */
+  readonly rows: Row[]
+  /** The server warned, as it does when a commit stops waiting for its standby. */
+  warned: boolean
+}
+
+/** Runs SQL of our own on an idle link, and leaves the link idle even if it fails. */
+export type Ask = (sql: string) => Promise<Answer>
+
+/**
+ * Wraps our own statements. The hint and the transaction keep them on the primary behind an endpoint that splits reads,
+ * and the rest keeps the session's settings from mattering.
+ */
+export function onPrimary(sql: string, access: 'READ ONLY' | 'READ WRITE' = 'READ ONLY'): string {
+  const settings = 'SET LOCAL ROLE NONE; SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL statement_timeout = 0'
+  return `/*FORCE_MASTER*/ BEGIN ISOLATION LEVEL READ COMMITTED ${access}; ${settings}; ${sql}; COMMIT`
+}
+
+export class Inquiry implements Exchange {
+  readonly audible = false
+  readonly #answer: Answer = { rows: [], warned: false }
+  readonly #resolve: (answer: Answer) => void
+  readonly lose: (error: Error) => void
+  #error: Error | undefined
+
+  constructor(resolve: (answer: Answer) => void, reject: (error: Error) => void) {
+    this.#resolve = resolve
+    this.lose = reject
+  }
+
+  receive(message: Message): boolean {
+    if (message.name === 'dataRow') this.#answer.rows.push((message as DataRowMessage).fields)
+    else if (message.name === 'notice') this.#answer.warned ||= (message as NoticeMessage).code === '01000'
+    else if (message.name === 'error') this.#error = message as DatabaseError
+    if (message.name !== 'readyForQuery') return false
+    if (this.#error) this.lose(this.#error)
+    else this.#resolve(this.#answer)
+    return true
+  }
+}

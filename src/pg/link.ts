@@ -1,0 +1,160 @@
+import { randomUUID } from 'node:crypto'
+import pg from 'pg'
+import type {
+  Identity,
+  LedgerOpening,
+  LedgerOptions,
+  Link,
+  Marker,
+  MarkerRange,
+  Plan,
+  Position,
+  Reply,
+  Verdict,
+} from '../engine/dialect.js'
+import { Batch, type Channel } from './batch.js'
+import { BatchExchange } from './exchange.js'
+import { sqlState } from './faults.js'
+import { type Answer, type Ask, Inquiry } from './inquiry.js'
+import * as ledger from './ledger.js'
+import * as probes from './probes.js'
+import type { PgRequest } from './request.js'
+import { StreamExchange } from './stream-exchange.js'
+import { Wire } from './wire.js'
+
+/** What the links of one dialect learn for each other. */
+export interface Lessons {
+  lacksHistory: boolean
+  /** Statements that the server will not take inside a WITH, such as those on a table with rules. */
+  readonly unstorable: Set<string>
+  readonly autoPrepare: boolean
+}
+
+/** Each costs the server some tens of kilobytes on every connection. */
+const MOST_PREPARED = 200
+const LONGEST_PREPARED = 16_000
+const MOST_UNSTORABLE = 1000
+const OUR_PREFIX = 'ridethrough_'
+
+export class PgLink extends Wire implements Link<PgRequest>, Channel {
+  readonly id: string = randomUUID()
+  readonly tagSql: string
+  /** Set by `identify`, which comes before any other job. */
+  backend!: probes.Backend
+  readonly #lessons: Lessons
+  readonly #tag = `rt-${this.id.slice(-12)}`
+  readonly #names = new Map<string, string>()
+
+  constructor(options: pg.ClientConfig, lessons: Lessons) {
+    super(options)
+    this.#lessons = lessons
+    const name = (options.application_name ?? process.env.PGAPPNAME ?? '').replace(/[^ -~]/g, '?').slice(0, 40)
+    this.tagSql = `SET LOCAL application_name = ${pg.escapeLiteral(`${name} ${this.#tag}`.trim())}`
+  }
+
+  send(request: PgRequest | undefined, plan: Plan, settle: (reply: Reply) => void): void {
+    if (request?.stream) {
+      const exchange = new StreamExchange(this.connection, request.stream, settle)
+      if (this.begin(exchange) && !exchange.start()) this.cancel()
+      return
+    }
+    if (plan.store && request && this.#lessons.unstorable.has(request.text)) {
+      process.nextTick(settle, { type: 'refused', error: new Error('unstorable'), refusal: 'unstorable' })
+      return
+    }
+    const batch = new Batch(this, request, plan)
+    const exchange: BatchExchange = new BatchExchange(this.connection, batch, request, plan, (reply) => {
+      settle(reply.type === 'refused' ? this.#learn(reply, request, exchange.unboundName) : reply)
+    })
+    if (this.begin(exchange)) batch.write()
+  }
+
+  nameFor(text: string, isOurs: boolean): string {
+    // Behind a pooler, the next transaction may get a server process that lacks the name.
+    if (!this.backend.direct || !(isOurs || this.#lessons.autoPrepare)) return ''
+    let name = this.#names.get(text)
+    if (name === undefined && (isOurs || (this.#names.size < MOST_PREPARED && text.length <= LONGEST_PREPARED))) {
+      name = `${OUR_PREFIX}${this.#names.size}`
+      this.#names.set(text, name)
+    }
+    return name ?? ''
+  }
+
+  async identify(): Promise<Identity> {
+    this.backend = await probes.identify(this.#ask, this.#lessons, this.client.processID, this.#tag)
+    return this.backend.identity
+  }
+
+  async ping(testQuery: string | undefined): Promise<void> {
+    await this.#ask(testQuery ?? ';')
+  }
+
+  stillHolds(names: readonly string[]): Promise<readonly string[]> {
+    return probes.stillHolds(this.#ask, names)
+  }
+
+  async inspect(other: this): Promise<'working' | 'idle' | 'unknown'> {
+    return other.backend ? probes.inspect(this.#ask, other.backend) : 'unknown'
+  }
+
+  evict(other: this): Promise<void> {
+    return probes.evict(this.#ask, other.backend)
+  }
+
+  openLedger(options: LedgerOptions): Promise<LedgerOpening> {
+    return ledger.openLedger(this.#ask, options, this.backend.identity.role !== 'readOnly')
+  }
+
+  fence(marker: Marker): Promise<Verdict | 'again' | 'unusable'> {
+    return ledger.fence(this.#ask, marker)
+  }
+
+  lastMarkers(location: string, sockets: readonly string[]): Promise<Map<string, number>> {
+    return ledger.lastMarkers(this.#ask, location, sockets)
+  }
+
+  prune(location: string, ranges: readonly MarkerRange[]): Promise<void> {
+    return ledger.prune(this.#ask, location, ranges)
+  }
+
+  sweep(location: string): Promise<boolean> {
+    return ledger.sweep(this.#ask, location)
+  }
+
+  position(): Promise<Position> {
+    return probes.position(this.#ask)
+  }
+
+  hasReplayed(positions: readonly string[]): Promise<boolean[]> {
+    return probes.hasReplayed(this.#ask, positions)
+  }
+
+  readonly #ask: Ask = async (sql) => {
+    try {
+      return await this.#inquire(sql)
+    } finally {
+      if (this.status !== 'idle') await this.#inquire('ROLLBACK')
+    }
+  }
+
+  #inquire(sql: string): Promise<Answer> {
+    return new Promise((resolve, reject) => {
+      if (this.begin(new Inquiry(resolve, reject))) this.connection.query(sql)
+    })
+  }
+
+  #learn(reply: Reply & { type: 'refused' }, request: PgRequest | undefined, unboundName: string): Reply {
+    const { error, refusal } = reply
+    const state = sqlState(error)
+    const { unstorable } = this.#lessons
+    if (refusal === 'unstorable' && request && /^(0A000|42601)$/.test(state) && request.size <= LONGEST_PREPARED) {
+      if (unstorable.size >= MOST_UNSTORABLE) unstorable.clear()
+      unstorable.add(request.text)
+    }
+    // A name of ours was deallocated, or its table has changed shape. A new link starts without it.
+    const isStale = state === '26000' || (error as pg.DatabaseError).routine === 'RevalidateCachedQuery'
+    if (!isStale || !unboundName.startsWith(OUR_PREFIX)) return reply
+    this.destroy(error)
+    return { type: 'lost', error }
+  }
+}

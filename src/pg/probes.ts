@@ -1,0 +1,118 @@
+import type { Identity, Position } from '../engine/dialect.js'
+import { TEMPORARY_TABLE, UNREPLAYABLE_SETTING } from '../engine/sql-effects.js'
+import { CURSOR, LISTEN } from './classify.js'
+import { ADVISORY_LOCK } from './classify-survey.js'
+import { sqlState } from './faults.js'
+import { type Ask, onPrimary, type Row } from './inquiry.js'
+
+/** The server process behind a link. */
+export interface Backend {
+  readonly identity: Identity
+  readonly pid: number
+  /** On the server's clock. A later process with the same pid started after this. */
+  readonly seenAt: string
+  /** The link has this process to itself. Behind a pooler it may serve others between our transactions. */
+  readonly direct: boolean
+  /** What `application_name` ends with during a pooled link's transactions. */
+  readonly tag: string
+}
+
+const STARTED = 'extract(epoch FROM pg_postmaster_start_time())'
+const BASICS = `pg_is_in_recovery(), current_setting('default_transaction_read_only'), ${STARTED},
+  pg_backend_pid(), extract(epoch FROM clock_timestamp())`
+/** Unlike pg_control_checkpoint(), the WAL file's name shows the new timeline straight after a promotion. */
+const HISTORY = `(pg_control_system()).system_identifier,
+  CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) END`
+
+const HOLDS = [
+  [ADVISORY_LOCK, "pg_catalog.pg_lock_status() WHERE locktype = 'advisory' AND pid = pg_catalog.pg_backend_pid()"],
+  [
+    TEMPORARY_TABLE,
+    `pg_catalog.pg_depend WHERE pg_catalog.pg_my_temp_schema() <> 0
+      AND refclassid = 'pg_catalog.pg_namespace'::pg_catalog.regclass AND refobjid = pg_catalog.pg_my_temp_schema()`,
+  ],
+  [LISTEN, 'pg_catalog.pg_listening_channels()'],
+  [CURSOR, "pg_catalog.pg_cursor() WHERE name <> ''"],
+] as const
+
+export const HOLDS_SQL = `SELECT ${HOLDS.map(([, source]) => `EXISTS (SELECT FROM ${source})`).join(', ')}`
+
+export function readHolds(row: Row): string[] {
+  return HOLDS.filter((_, index) => row[index] === 't').map(([name]) => name)
+}
+
+export async function stillHolds(ask: Ask, names: readonly string[]): Promise<string[]> {
+  const seen = readHolds((await ask(onPrimary(HOLDS_SQL))).rows[0] ?? [])
+  // The server cannot show the others, so they stand until DISCARD ALL.
+  return names.filter(
+    (name) => seen.includes(name) || name === UNREPLAYABLE_SETTING || !HOLDS.some(([n]) => n === name),
+  )
+}
+
+/** `hosted.lacksHistory` is set once a server turns out not to have the functions for it. */
+export async function identify(
+  ask: Ask,
+  hosted: { lacksHistory: boolean },
+  processId: number | null,
+  tag: string,
+): Promise<Backend> {
+  const columns = hosted.lacksHistory ? BASICS : `${BASICS}, ${HISTORY}`
+  let row: Row
+  try {
+    row = (await ask(onPrimary(`SELECT ${columns}`))).rows[0] ?? []
+  } catch (error) {
+    if (hosted.lacksHistory || !/^(0A|42|55000)/.test(sqlState(error))) throw error
+    hosted.lacksHistory = true
+    return identify(ask, hosted, processId, tag)
+  }
+  const [inRecovery, readOnly, started, pid, seenAt, system = null, timeline] = row
+  const identity: Identity = {
+    role: inRecovery === 't' ? 'standby' : readOnly === 'on' ? 'readOnly' : 'primary',
+    server: String(started),
+    system,
+    timeline: timeline ? Number.parseInt(timeline, 16) : null,
+  }
+  return { identity, pid: Number(pid), seenAt: String(Number(seenAt) + 0.001), direct: Number(pid) === processId, tag }
+}
+
+function activityOf({ direct, pid, seenAt, tag }: Backend): string {
+  const own = direct
+    ? `pid = ${pid} AND extract(epoch FROM backend_start) <= ${seenAt}`
+    : `application_name LIKE '%${tag}'`
+  return `pg_catalog.pg_stat_activity WHERE ${own}`
+}
+
+/** Asked with no hint: if another node answers this, it may be running the other link's read too. */
+export async function inspect(ask: Ask, other: Backend): Promise<'working' | 'idle' | 'unknown'> {
+  const activity = activityOf(other)
+  const { rows } = await ask(`SELECT ${STARTED},
+    (SELECT min(CASE WHEN wait_event_type = 'Client' THEN 'idle' ELSE coalesce(state, 'disabled') END) FROM ${activity}),
+    pg_has_role(session_user, 'USAGE')`)
+  const [started, state, maySee] = rows[0] ?? []
+  if (started !== other.identity.server || state === 'disabled' || maySee !== 't') return 'unknown'
+  // A pooler may be keeping the request in its own queue.
+  if (!state) return other.direct ? 'idle' : 'unknown'
+  return state.startsWith('idle') ? 'idle' : 'working'
+}
+
+export async function evict(ask: Ask, other: Backend): Promise<void> {
+  try {
+    await ask(onPrimary(`SELECT pg_terminate_backend(pid) FROM ${activityOf(other)} AND pid <> pg_backend_pid()`))
+  } catch (error) {
+    // Without the right, the locks go when the server notices the dead socket.
+    if (sqlState(error) !== '42501') throw error
+  }
+}
+
+export async function position(ask: Ask): Promise<Position> {
+  const { rows } = await ask(
+    onPrimary("SELECT pg_current_wal_flush_lsn() - '0/0', pg_current_wal_insert_lsn() - '0/0'"),
+  )
+  const [durable, latest] = rows[0] as [string, string]
+  return { durable, latest }
+}
+
+export async function hasReplayed(ask: Ask, positions: readonly string[]): Promise<boolean[]> {
+  const replayed = (await ask("SELECT pg_last_wal_replay_lsn() - '0/0'")).rows[0]?.[0]
+  return positions.map((place) => typeof replayed === 'string' && BigInt(replayed) >= BigInt(place))
+}

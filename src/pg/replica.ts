@@ -1,0 +1,88 @@
+import type pg from 'pg'
+import type { Monitor } from '../engine/monitor.js'
+import { CONSISTENCIES, type Consistency } from '../engine/options.js'
+import { checkChoice, checkKeys, refuse } from '../policy/options.js'
+import { BasePool, CORE } from './base-pool.js'
+import { classify } from './classify.js'
+import { QUERY } from './client.js'
+import type { PoolConfig } from './config.js'
+import { isNodeFault } from './faults.js'
+import { utils } from './internals.js'
+import { copyConfig, type QueryMethod } from './query-options.js'
+import type { PgRequest } from './request.js'
+
+export interface ReplicaQueryOptions {
+  readonly consistency?: Consistency
+}
+
+export interface Replica {
+  /** Runs one read in a read-only transaction, on a standby that is fresh enough or else on the primary. */
+  readonly query: QueryMethod<pg.Pool['query'], ReplicaQueryOptions>
+}
+
+type ReadConfig = pg.QueryConfig & { failover?: ReplicaQueryOptions; submit?: unknown }
+
+/** `pool.replica`: one pool for each standby, with the same options and hooks as the primary's. */
+export class ReplicaPools implements Replica {
+  readonly #primary: BasePool
+  readonly #config: PoolConfig
+  readonly #pools = new Map<Monitor<PgRequest>, BasePool>()
+  #ended = false
+
+  constructor(primary: BasePool, config: PoolConfig) {
+    this.#primary = primary
+    this.#config = config
+  }
+
+  readonly query = ((config: string | ReadConfig, values?: unknown, callback?: unknown): unknown => {
+    const done = typeof values === 'function' ? values : callback
+    const reading = this.#read(config, done === values ? undefined : values)
+    if (typeof done !== 'function') return reading
+    return void reading.then(
+      (result) => process.nextTick(done, undefined, result),
+      (error) => process.nextTick(done, error),
+    )
+  }) as Replica['query']
+
+  async end(): Promise<void> {
+    this.#ended = true
+    await Promise.all([...this.#pools.values()].map((pool) => pool.end()))
+  }
+
+  async #read(given: string | ReadConfig, givenValues: unknown): Promise<unknown> {
+    const { text, failover = {}, submit, values } = typeof given === 'string' ? ({ text: given } as ReadConfig) : given
+    if (typeof text !== 'string' || submit)
+      refuse('the argument of replica.query()', 'SQL, or a config with text', given)
+    const core = this.#primary[CORE]
+    checkKeys('failover', failover, ['consistency'])
+    const { consistency = core.context.settings.replica.consistency } = failover
+    checkChoice('failover.consistency', consistency, CONSISTENCIES)
+    const config = typeof given === 'string' ? given : copyConfig(given, { failover: undefined })
+    const parameters = givenValues || values
+    const copied = Array.isArray(parameters) ? parameters.map(copyValue) : parameters
+    const read = (standby: Monitor<PgRequest> | undefined): Promise<unknown> =>
+      this.#poolFor(standby)[QUERY]({ readOnly: true }, config, copied, undefined) as Promise<unknown>
+    if (this.#ended) return read(undefined)
+    return core.replicas.read(classify(text), consistency, read, (error) => !isNodeFault(error))
+  }
+
+  #poolFor(standby: Monitor<PgRequest> | undefined): BasePool {
+    const primary = this.#primary
+    if (!standby || this.#ended) return primary
+    let pool = this.#pools.get(standby)
+    if (!pool) {
+      const context = { ...primary[CORE].context, target: standby }
+      pool = new BasePool(this.#config, () => ({ context, release: () => {} }))
+      // Applications set up each connection here: its search path, its role, its time zone.
+      pool.on('connect', (client) => primary.emit('connect', client))
+      pool.on('remove', (client) => primary.emit('remove', client))
+      this.#pools.set(standby, pool)
+    }
+    return pool
+  }
+}
+
+function copyValue(value: unknown): unknown {
+  const prepared = utils.prepareValue(value)
+  return prepared instanceof Buffer ? Buffer.from(prepared) : prepared
+}

@@ -1,0 +1,76 @@
+import type { DatabaseError } from 'pg'
+import type { Reply } from '../engine/dialect.js'
+import type { Exchange, Message } from './exchange.js'
+import { refusalOf } from './faults.js'
+import type { Connection } from './internals.js'
+import type { Stream } from './request.js'
+
+/** Hands the connection to a cursor, a COPY stream or another object that speaks the protocol itself, as pg does. */
+export class StreamExchange implements Exchange {
+  readonly audible = true
+  readonly #connection: Connection
+  readonly #stream: Stream
+  readonly #settle: (reply: Reply) => void
+  #error: Error | undefined
+
+  constructor(connection: Connection, stream: Stream, settle: (reply: Reply) => void) {
+    this.#connection = connection
+    this.#stream = stream
+    this.#settle = settle
+  }
+
+  /** Returns false if nothing was sent. */
+  start(): boolean {
+    const { submittable } = this.#stream
+    let error: Error | null | undefined
+    try {
+      // A stream that was closed while it waited for a connection would never close its portal.
+      if (submittable.destroyed) this.#stream.told = true
+      error = this.#stream.told ? new Error('the stream was closed') : submittable.submit(this.#connection)
+    } catch (thrown) {
+      error = thrown as Error
+    }
+    if (!error) return true
+    process.nextTick(this.#settle, { type: 'refused', error, refusal: 'other' })
+    return false
+  }
+
+  receive(message: Message): boolean {
+    const connection = this.#connection
+    const { submittable } = this.#stream
+    if (message.name === 'readyForQuery') {
+      const error = this.#error
+      this.#stream.told = true
+      this.#settle(error ? { type: 'refused', error, refusal: refusalOf(error) } : { type: 'done', result: undefined })
+      if (!error) submittable.handleReadyForQuery(connection)
+      return true
+    }
+    if (this.#error) return false
+    if (message.name === 'dataRow') submittable.handleDataRow(message)
+    else if (message.name === 'copyData') submittable.handleCopyData(message, connection)
+    else if (message.name === 'rowDescription') submittable.handleRowDescription(message)
+    else if (message.name === 'portalSuspended') submittable.handlePortalSuspended(connection)
+    else if (message.name === 'commandComplete') submittable.handleCommandComplete(message, connection)
+    else if (message.name === 'emptyQuery') submittable.handleEmptyQuery(connection)
+    else if (message.name === 'copyInResponse') submittable.handleCopyInResponse(connection)
+    else if (message.name === 'parseComplete') this.#parsed(true)
+    else if (message.name === 'error') {
+      this.#error = message as DatabaseError
+      this.#stream.told = true
+      this.#parsed(false)
+      submittable.handleError(this.#error, connection)
+    }
+    return false
+  }
+
+  lose(error: Error): void {
+    this.#settle({ type: 'lost', error })
+  }
+
+  #parsed(succeeded: boolean): void {
+    const { name, text } = this.#stream.submittable
+    if (!name) return
+    if (succeeded) this.#connection.parsedStatements[name] = text
+    delete this.#connection.submittedNamedStatements?.[name]
+  }
+}
