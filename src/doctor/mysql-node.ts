@@ -1,6 +1,7 @@
 import type { Connection, RowDataPacket } from 'mysql2/promise'
+import { describeEndpoint, type Endpoint } from '../engine/dialect.js'
 import { NODE_TIMEOUT } from './finding.js'
-import type { ConnectionLimit, Host, SqlNode } from './sql-node.js'
+import type { ConnectionLimit, SqlNode } from './sql-node.js'
 
 export const LEDGER_TABLES = ['ridethrough_commits', 'ridethrough_keys'] as const
 
@@ -137,13 +138,14 @@ async function read(connection: Connection, address: string): Promise<MysqlNode>
 /** Sends only SHOW, SELECT and PREPARE. */
 export async function readMysqlNode(
   { createConnection }: typeof import('mysql2/promise'),
-  { address, url }: Host,
+  uri: string,
+  endpoint: Endpoint,
 ): Promise<MysqlNode> {
-  const connection = await createConnection({ uri: url, connectTimeout: NODE_TIMEOUT })
+  const connection = await createConnection({ uri, ...endpoint, connectTimeout: NODE_TIMEOUT })
   // The query reports it too.
   connection.on('error', () => {})
   try {
-    const node = await read(connection, address)
+    const node = await read(connection, describeEndpoint(endpoint))
     await connection.end()
     return node
   } finally {

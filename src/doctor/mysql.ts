@@ -1,8 +1,9 @@
+import { parseEndpoints, splitUrl } from '../engine/endpoints.js'
 import { formatDuration } from '../policy/duration.js'
 import { type Diagnosis, type Finding, findingsOf } from './finding.js'
 import { isOn, type MysqlLedger, type MysqlNode, readMysqlNode } from './mysql-node.js'
 import { diagnoseSql, type PoolProfile } from './sql-checks.js'
-import { splitHosts, survey } from './sql-node.js'
+import { survey } from './sql-node.js'
 
 /** Long enough for someone to repair a replica before the primary goes on without one. */
 const SAFE_SEMI_SYNC_TIMEOUT = 3_600_000
@@ -65,7 +66,10 @@ function checkLedger({ database, missing, denied, nonTransactional }: MysqlLedge
 
 export async function diagnoseMysql(url: string, pool: PoolProfile): Promise<Diagnosis> {
   const driver = await import('mysql2/promise')
-  const found = await survey(splitHosts(url, 3306), (host) => readMysqlNode(driver, host))
+  const { url: uri, hosts } = splitUrl(url)
+  if (!URL.canParse(uri)) throw new Error('the URL must look like mysql://app@db1:3306,db2:3306/shop')
+  const endpoints = parseEndpoints(hosts ?? new URL(uri).host, '', 3306)
+  const found = await survey(endpoints, (endpoint) => readMysqlNode(driver, uri, endpoint))
   const primary = found.nodes.find(({ role }) => role === 'primary')
   const own = primary?.ledger ? [checkSemiSync(primary), ...checkFlush(primary), ...checkLedger(primary.ledger)] : []
   const isMariaDb = found.nodes.some(({ version }) => version?.includes('MariaDB'))

@@ -1,3 +1,4 @@
+import { describeEndpoint, type Endpoint } from '../engine/dialect.js'
 import { type NodeSummary, reason } from './finding.js'
 
 export interface Timeout {
@@ -37,32 +38,15 @@ export interface Survey<Node extends SqlNode = SqlNode> {
   readonly unreachable: readonly Unreachable[]
 }
 
-export interface Host {
-  readonly address: string
-  /** The user's URL with this host alone. */
-  readonly url: string
-}
-
-const MAX_HOSTS = 64
-
-export function splitHosts(url: string, defaultPort: number): Host[] {
-  const [, before, list = '', after] = /^(\w+:\/\/(?:[^/?#]*@)?)([^/?#]*)(.*)$/s.exec(url) ?? []
-  const hosts = list.split(',')
-  if (hosts.length > MAX_HOSTS) throw new Error(`the URL names more than ${MAX_HOSTS} hosts`)
-  return hosts.map((host) => {
-    const single = `${before}${host}${after}`
-    if (host === '' || !URL.canParse(single)) throw new Error('the URL must name its hosts, as in db1:5432,db2:5432')
-    return { address: /:\d+$/.test(host) ? host : `${host}:${defaultPort}`, url: single }
-  })
-}
-
 /** Reads all nodes at once, so that silent ones cost one timeout between them. */
 export async function survey<Node extends SqlNode>(
-  hosts: readonly Host[],
-  read: (host: Host) => Promise<Node>,
+  endpoints: readonly Endpoint[],
+  read: (endpoint: Endpoint) => Promise<Node>,
 ): Promise<Survey<Node>> {
   const results = await Promise.all(
-    hosts.map((host) => read(host).catch((error): Unreachable => ({ address: host.address, error: reason(error) }))),
+    endpoints.map((endpoint) =>
+      read(endpoint).catch((error): Unreachable => ({ address: describeEndpoint(endpoint), error: reason(error) })),
+    ),
   )
   return {
     nodes: results.filter((result): result is Awaited<Node> => !('error' in result)),

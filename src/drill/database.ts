@@ -1,0 +1,47 @@
+import type { Duration } from '../policy/duration.js'
+import { createOrdersSql } from './audit.js'
+
+export const POOL_EVENTS = ['failover', 'commitsLost', 'splitBrain'] as const
+export type PoolEvent = (typeof POOL_EVENTS)[number]
+
+export interface DatabaseOptions {
+  readonly connections: number
+  /** The pool's `failover.deadline`. */
+  readonly deadline?: Duration
+  readonly onEvent: (event: PoolEvent) => void
+}
+
+/** A ridethrough pool with what a drill needs of it. Table names are the drill's own, never a user's. */
+export interface Database {
+  /** The table has a `token` column with no unique key, so that it cannot hide a duplicate. */
+  createTable(table: string): Promise<unknown>
+  insert(table: string, token: string): Promise<unknown>
+  query<Row>(sql: string): Promise<Row[]>
+  end(): Promise<void>
+}
+
+async function openPostgres(url: string, { connections, deadline, onEvent }: DatabaseOptions): Promise<Database> {
+  const { Pool } = await import('../pg/index.js')
+  const pool = new Pool({ connectionString: url, max: connections, failover: { deadline } })
+  for (const event of POOL_EVENTS) pool.on(event, () => onEvent(event))
+  return {
+    async createTable(table) {
+      const { rows } = await pool.query('SELECT pubname FROM pg_publication WHERE puballtables')
+      if (rows.length > 0) {
+        throw new Error(
+          'this database publishes all of its tables, so a scratch table would stop its subscribers. Drill another database of the same cluster.',
+        )
+      }
+      await pool.query(createOrdersSql(table))
+    },
+    insert: (table, token) => pool.query(`INSERT INTO ${table} (token) VALUES ($1) RETURNING token`, [token]),
+    query: async (sql) => (await pool.query(sql)).rows,
+    end: () => pool.end(),
+  }
+}
+
+/** Each driver is loaded only for its own URLs. */
+export function openDatabase(url: string, options: DatabaseOptions): Promise<Database> {
+  if (/^postgres(ql)?:\/\//.test(url)) return openPostgres(url, options)
+  throw new Error('the URL must start with postgres:// or mysql://')
+}
