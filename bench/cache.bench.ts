@@ -10,8 +10,10 @@ import { Keyv } from 'keyv'
 import { createCache } from '../src/cache/index.js'
 import { startRedis } from '../src/lab/redis.js'
 
-const ROUNDS = 7
-const ROUND_MS = 150
+const ROUNDS = 5
+const ROUND_MS = 200
+/** Untimed. A forced collection throws compiled code away, which no running service would see. */
+const RUN_UP_MS = 80
 const HOUR = 3_600_000
 const IN_FLIGHT = 100
 
@@ -83,12 +85,17 @@ const CASES = [
   { name: 'miss', tier: 'redis', inFlight: IN_FLIGHT, warm: false },
 ] as const
 
-async function callsPerSecond({ get }: Contender, nextKey: () => string, inFlight: number): Promise<number> {
+async function callsPerSecond(
+  { get }: Contender,
+  nextKey: () => string,
+  inFlight: number,
+  ms: number,
+): Promise<number> {
   const start = performance.now()
   const between = inFlight === 1 ? 50 : 1
   let calls = 0
   const work = async (): Promise<void> => {
-    for (; performance.now() - start < ROUND_MS; calls += between) {
+    for (; performance.now() - start < ms; calls += between) {
       for (let index = 0; index < between; index++) await get(nextKey())
     }
   }
@@ -119,7 +126,8 @@ for (const [size, value] of Object.entries(VALUES)) {
     for (let round = 0; round <= ROUNDS; round++) {
       for (const { contender, rates } of runs) {
         globalThis.gc?.()
-        const rate = await callsPerSecond(contender, nextKey, inFlight)
+        await callsPerSecond(contender, nextKey, inFlight, RUN_UP_MS)
+        const rate = await callsPerSecond(contender, nextKey, inFlight, ROUND_MS)
         if (round > 0) rates.push(rate)
         if (!warm) await admin.flushall()
       }

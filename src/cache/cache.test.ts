@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import { afterEach, beforeEach, describe, expect, it, vi } from 'vitest'
-import { busiestSecond } from '../../test/cache/busiest-second.js'
 import { failing, keys, open, slowLoader } from '../../test/cache/helpers.js'
+import { busiestSecond } from '../cli/demos/cache-busiest-second.js'
 import { sleep } from '../policy/sleep.js'
 import { type CacheOptions, createCache, DegradedError, LoadTimeoutError, OverloadedError } from './index.js'
 

@@ -6,11 +6,14 @@ import type { Fleet } from './fleet.js'
 // The refill and two bursts add up to the limit, so it also holds in the second in which one bucket replaces another.
 const REFILL_SHARE = 0.9
 const BURST_SHARE = 0.05
+/** Permits beyond those asked for save later loads a round trip. Kept longer, they would bunch up with newer ones. */
+const SPARE_LIFE = 10
 const SHORTEST_PAUSE = 10
 const LONGEST_PAUSE = 50
 
 export interface PermitRequest {
   readonly wanted: number
+  readonly spare: number
   /** Of the whole fleet. */
   readonly perSecond: number
   readonly burst: number
@@ -20,7 +23,7 @@ export interface PermitRequest {
   readonly pledge: number
 }
 
-/** Takes up to `wanted` permits from the fleet's bucket. `undefined` if Redis is away. */
+/** Takes up to `wanted` and `spare` permits from the fleet's bucket. `undefined` if Redis is away. */
 export type SharedBucket = (request: PermitRequest) => Promise<number | undefined>
 
 interface Waiter {
@@ -29,12 +32,13 @@ interface Waiter {
   readonly reject: (error: Error) => void
 }
 
-/** Permits are spent the moment they are granted. One reserved ahead could be granted twice across a flush. */
+/** Permits are spent as they are granted. One reserved for later could be granted twice across a flush. */
 export class Rate {
   readonly #limit: number
   readonly #fleet: Fleet
   readonly #shared: SharedBucket | undefined
   #askedAt = Number.MIN_SAFE_INTEGER
+  #spare = 0
   #own: TokenBucket | undefined
   #waiters: Waiter[] = []
   #dispensing = false
@@ -52,7 +56,7 @@ export class Rate {
   /** `deadline` is on the clock of `performance.now`. Gives nothing if there is no need to wait. */
   take(deadline: number): Promise<void> | undefined {
     if (this.#limit === Infinity) return undefined
-    if (!this.#shared && !this.#dispensing && this.#takeOwn(1) === 1) return undefined
+    if (!this.#dispensing && (this.#shared ? this.#takeSpare(1) : this.#takeOwn(1)) === 1) return undefined
     return new Promise((resolve, reject) => {
       this.#waiters.push({ deadline, resolve, reject })
       if (this.#dispensing) return
@@ -75,13 +79,16 @@ export class Rate {
   }
 
   async #takeShared(shared: SharedBucket, wanted: number): Promise<number> {
+    if (this.#takeSpare(wanted) === wanted) return wanted
     const { pledges, size } = this.#fleet
     const now = performance.now()
     const idle = Math.floor(now - this.#askedAt)
     this.#askedAt = now
+    this.#spare = 0
     const pledge = pledges.ofRequest
     const granted = await shared({
       wanted,
+      spare: Math.floor(this.#refill(SPARE_LIFE / 1000)),
       perSecond: this.#refill(1),
       burst: this.#burst(1),
       fleetSize: size,
@@ -95,7 +102,15 @@ export class Rate {
     pledges.give(now + pledge)
     // Ready for the next outage. Not at once, or a link that comes and goes would yield a burst each time.
     this.#own?.resize(this.#refill(BURST_SHARE / size), this.#burst(1 / size))
-    return granted
+    this.#spare = Math.max(0, granted - wanted)
+    return granted - this.#spare
+  }
+
+  /** All or none. */
+  #takeSpare(wanted: number): number {
+    if (this.#spare < wanted || performance.now() - this.#askedAt > SPARE_LIFE) return 0
+    this.#spare -= wanted
+    return wanted
   }
 
   #refuseOverdue(): void {

@@ -1,13 +1,13 @@
 import { type Cache, type CacheOptions, OverloadedError } from 'ridethrough/cache'
 import { describe, expect, it, onTestFinished } from 'vitest'
-import { SCRIPTS } from '../../src/cache/redis/scripts.js'
+import { MAX_HISTORY, SCRIPTS } from '../../src/cache/redis/scripts.js'
+import { busiestSecond } from '../../src/cli/demos/cache-busiest-second.js'
 import { startFaultProxy } from '../../src/lab/fault-proxy.js'
 import { reservePort } from '../../src/lab/ports.js'
 import { startRedis } from '../../src/lab/redis.js'
 import { waitUntil } from '../../src/lab/wait.js'
 import { sleep } from '../../src/policy/sleep.js'
-import { busiestSecond } from './busiest-second.js'
-import { away, failing, inUse, open, slowLoader, synced, WATCHFUL } from './helpers.js'
+import { away, failing, inUse, keys, open, slowLoader, synced, WATCHFUL } from './helpers.js'
 
 /** A server of its own, with one cache that reaches it directly and one behind a proxy. */
 async function setUp(options: CacheOptions = {}) {
@@ -86,10 +86,23 @@ it('leaves a Redis that keeps answering but falls ever further behind', async ()
   expect(await far.getOrLoad('k', () => 1)).toBe(1)
 })
 
+it('keeps stale answers that only memory holds through a flush and a reconnection', async () => {
+  const { server, proxy, far } = await setUp()
+  await far.getOrLoad('k', () => 'old')
+  await server.command('FLUSHALL')
+  await far.restore()
+  proxy.resetAll()
+  await waitUntil('a new link', () => proxy.stats().connections > 2)
+  await inUse(far)
+  expect(await far.getOrLoad('k', failing)).toBe('old')
+})
+
 describe('an invalidated value does not come back', () => {
-  it('to a process whose link went silent', async () => {
+  it.each([0, MAX_HISTORY])('to a process whose link went silent, after %i earlier deletes', async (earlier) => {
     const { proxy, near, far } = await setUp()
-    await far.set('k', 'old')
+    await Promise.all(keys(earlier).map((key) => near.delete(key)))
+    await synced(near, far)
+    await far.getOrLoad('k', () => 'old')
     proxy.silence()
     await near.delete('k')
     await waitUntil('memory to be distrusted', () => far.stats().redis[0]?.coherent === false)

@@ -1,9 +1,9 @@
 import calculateSlot from 'cluster-key-slot'
 import { RATE_ANCHOR } from '../../src/cache/redis/keys.js'
+import { busiestSecond } from '../../src/cli/demos/cache-busiest-second.js'
 import type { RedisNode } from '../../src/lab/redis.js'
 import { waitUntil } from '../../src/lab/wait.js'
 import { sleep } from '../../src/policy/sleep.js'
-import { busiestSecond } from './busiest-second.js'
 import type { Deployment, Worker } from './workers.js'
 
 export const ORIGIN = { concurrency: 5, perSecond: 500, maxWait: 1000 }

@@ -1,7 +1,6 @@
 import type { Trust } from '../entry.js'
 import type { Target } from '../names.js'
 import { Journal } from './journal.js'
-import { MAX_HISTORY } from './scripts.js'
 
 export const TRUSTED_BEATS = 3
 /** Processes that lose Redis together had their last beats within this many intervals of each other. */
@@ -27,7 +26,7 @@ export class Coherence {
   #marks: Mark[] = []
   /** Set while stale values are kept from data that the shard lost during a break in our link. */
   #heardUntil = Infinity
-  #rejoinedEmptied = false
+  #caughtUp = false
 
   constructor(heartbeat: number) {
     this.#heartbeat = heartbeat
@@ -41,14 +40,11 @@ export class Coherence {
     if (this.joined) this.trusts[0].until = sentAt + TRUSTED_BEATS * this.#heartbeat
   }
 
-  /** Gives the invalidations that the shard lost, and those that we missed, while there was no link. */
-  rejoin(position: number, emptied: boolean, mark: number, history: Target[]): { lost: Target[]; missed: Target[] } {
-    // Memory is all that is left of an emptied shard, and stays good for stale answers if we can tell what we missed.
-    const caughtUp = emptied && history.length < MAX_HISTORY
+  /** Memory may be all that is left of a young shard's data, and stays good for stale answers if we have `caughtUp`. */
+  rejoin(caughtUp: boolean): void {
     this.#renewTrust(0, !caughtUp)
-    this.#rejoinedEmptied = caughtUp
+    this.#caughtUp = caughtUp
     this.joined = true
-    return { lost: emptied ? [] : this.journal.between(mark, position), missed: caughtUp ? history : [] }
   }
 
   /** Gives the invalidations to send again if the shard's data is new: they may not have reached everyone. */
@@ -59,11 +55,11 @@ export class Coherence {
     if (oldest && birth !== this.birth) {
       unsure = this.journal.between(oldest.position, this.journal.position)
       this.formerEnd = (this.#marks.at(-1) as Mark).at
-      this.#heardUntil = this.#rejoinedEmptied ? this.formerEnd : Infinity
+      this.#heardUntil = this.#caughtUp ? this.formerEnd : Infinity
       this.#marks = []
     }
     this.birth = birth
-    this.#rejoinedEmptied = false
+    this.#caughtUp = false
     this.#marks.push(mark)
     while ((this.#marks[1]?.at ?? Infinity) < mark.at - together) this.#marks.shift()
     // Others went on without us, and the record of what they invalidated is gone.

@@ -136,10 +136,11 @@ export class RedisTier {
     return Promise.all(attempts).then((arrived) => !arrived.includes(false))
   }
 
-  takePermits({ wanted, perSecond, burst, fleetSize, idle, pledge }: PermitRequest): Promise<number | undefined> {
+  takePermits(request: PermitRequest): Promise<number | undefined> {
+    const { wanted, spare, perSecond, burst, fleetSize, idle, pledge } = request
     const keys = [this.#keys.ofShard(RATE_ANCHOR, 'rate'), this.#keys.ofShard(RATE_ANCHOR, 'members')] as const
     const shard = this.#topology.shardOf(keys[0])
-    const args = [wanted, perSecond, burst, fleetSize, idle, shard.timeIn(pledge)]
+    const args = [wanted, spare, perSecond, burst, fleetSize, idle, shard.timeIn(pledge)]
     const granted = shard.commands?.run(SCRIPTS.takePermits, keys, args)
     return Promise.resolve(granted as Promise<number | undefined> | undefined)
   }

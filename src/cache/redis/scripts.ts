@@ -132,7 +132,7 @@ export const SCRIPTS = {
   /** A member's score is the end of its pledge. The bucket holds the shares of those whose pledges still run. */
   takePermits: script(
     ['bucket', 'members'],
-    ['wanted', 'perSecond', 'burst', 'fleetSize', 'idle', 'pledgedUntil'],
+    ['wanted', 'spare', 'perSecond', 'burst', 'fleetSize', 'idle', 'pledgedUntil'],
     `
   local now = clock()
   enrol(members, now, pledgedUntil)
@@ -143,18 +143,21 @@ export const SCRIPTS = {
   local elapsed = state[2] and math.max(0, now - state[2]) or idle
   local permits = math.min(math.max(1, burst * share), (state[1] or 0) + elapsed * share * perSecond / 1000)
   local granted = math.min(tonumber(wanted), math.floor(permits))
+  -- Spare permits may go unused, so they come only from a bucket that nobody is waiting on.
+  granted = granted + math.max(0, math.min(tonumber(spare), math.floor(permits - granted - 0.75 * burst * share)))
   redis.call('HSET', bucket, 'permits', permits - granted, 'at', now)
   redis.call('PEXPIRE', bucket, ${DAY})
   return granted`,
   ),
-  /** What a new link needs in order to tell what Redis may have lost. */
+  /** What a new link needs in order to tell what Redis lost, and what it missed itself if the history covers that. */
   join: script(
     ['fleet', 'mark', 'history'],
     ['knownBirth'],
     `
   local birth = tonumber(redis.call('HGET', fleet, 'birth')) or 0
   local emptied = knownBirth ~= '0' and (birth == 0 or birth > tonumber(knownBirth))
-  return { emptied and 1 or 0, tonumber(redis.call('GET', mark)) or 0, emptied and redis.call('LRANGE', history, 0, -1) or {} }`,
+  local covered = knownBirth ~= '0' and (emptied or birth == tonumber(knownBirth)) and redis.call('LLEN', history) < ${MAX_HISTORY}
+  return { emptied and 1 or 0, tonumber(redis.call('GET', mark)) or 0, covered and redis.call('LRANGE', history, 0, -1) }`,
   ),
   beat: script(
     ['fleet', 'mark', 'history', 'members'],

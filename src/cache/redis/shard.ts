@@ -180,10 +180,10 @@ export class Shard {
     )
     if (link !== this.#link) return
     if (reply === undefined) return link.fail('no answer on joining')
-    const [emptied, mark, history] = reply as [number, number, Target[]]
-    const { lost, missed } = this.coherence.rejoin(position, emptied === 1, mark, history)
-    this.#replay(lost)
-    for (const target of missed) this.#context.onMissed(target)
+    const [emptied, mark, missed] = reply as [number, number, Target[] | null]
+    this.coherence.rejoin(missed !== null)
+    if (!emptied) this.#replay(this.coherence.journal.between(mark, position))
+    for (const target of missed ?? []) this.#context.onMissed(target)
     this.#historyFull = false
     await this.beat()
   }
