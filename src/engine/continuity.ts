@@ -14,6 +14,9 @@ import { UNREPLAYABLE_SETTING } from './sql-effects.js'
 import { type Loss, Tether } from './tether.js'
 import { outcomeOf, type Transaction } from './transaction.js'
 
+/** How long after a write its caller may still ask for the id that it made. */
+const RECALLED_WITHIN = 1000
+
 /** What makes a session outlive its lines: the state that the caller believes in, and its rebuilding on a new line. */
 export class Continuity<Q extends Request> {
   readonly tether: Tether<Q>
@@ -28,7 +31,7 @@ export class Continuity<Q extends Request> {
   readonly #context: Context<Q>
   readonly #owner: SessionOwner<Q>
   #lossIsNew = false
-  #hasWritten = false
+  #wroteAt = 0
 
   constructor(context: Context<Q>, owner: SessionOwner<Q>) {
     this.#context = context
@@ -42,7 +45,7 @@ export class Continuity<Q extends Request> {
       },
       aged: () => {
         const idleFor = performance.now() - (this.tether.line?.usedAt ?? 0)
-        if (!this.busy && this.#holdsNothing && idleFor > 1000) void this.tether.retire()
+        if (!this.busy && this.#holdsNothing && idleFor > RECALLED_WITHIN) void this.tether.retire()
       },
       busy: () => this.busy || this.transaction !== undefined,
     })
@@ -100,7 +103,7 @@ export class Continuity<Q extends Request> {
   note(request: Q, reply: Done | Refused): void {
     const { state } = this
     const { setting, acquires, releases, kind } = request.statement
-    if (kind === 'write') this.#hasWritten = true
+    if (kind === 'write') this.#wroteAt = this.tether.line?.usedAt ?? 0
     if (acquires) state.acquire(acquires)
     const seen = reply.type === 'done' ? reply.holds : undefined
     if (seen) for (const name of seen) state.holds.add(name)
@@ -184,11 +187,9 @@ export class Continuity<Q extends Request> {
   #shouldRetire({ job }: Call<Q>): boolean {
     if (!this.tether.aged || !this.#holdsNothing) return false
     const statement = job.type === 'statement' ? job.request.statement : undefined
-    if (statement?.recalls && this.#hasWritten) return false
-    const rested = performance.now() - (this.tether.line?.usedAt ?? 0) > 1000
-    return (
-      !this.#hasWritten || rested || job.type === 'begin' || statement?.kind === 'write' || statement?.kind === 'begin'
-    )
+    if (statement?.recalls && this.#wroteAt > 0) return false
+    const startsAfresh = job.type === 'begin' || statement?.kind === 'write' || statement?.kind === 'begin'
+    return startsAfresh || performance.now() - this.#wroteAt > RECALLED_WITHIN
   }
 
   #shouldValidate(line: Line<Q>): boolean {

@@ -77,6 +77,8 @@ export class BasePool extends pg.Pool {
         callback(undefined)
       })
       for (const free of this.#resetting) free()
+      // Nobody waits for these any more, and in an outage they would keep trying until the deadline.
+      for (const client of this.#internals._clients) if (client._connecting) void client.end()
     })
     return undefined
   }

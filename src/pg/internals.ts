@@ -62,6 +62,7 @@ export interface ClientInternals {
 export interface PoolInternals {
   Client: unknown
   _pendingQueue: unknown[]
+  _clients: (pg.Client & ClientInternals)[]
 }
 
 export const { Result, utils } = pg as unknown as {
