@@ -1,10 +1,12 @@
 import calculateSlot from 'cluster-key-slot'
 import type { Redis } from 'ioredis'
 import { Heartbeat } from '../../policy/heartbeat.js'
+import { loadIoredis } from './clients.js'
 import type { Script } from './scripts.js'
 
 /** Small enough that Redis works on one batch while this process handles the reply to the one before. */
-const BATCH_SIZE = 50
+const READ_BATCH = 50
+const SCRIPT_BATCH = 34
 const BATCH_CHARACTERS = 256 * 1024
 
 export type Argument = string | number
@@ -17,7 +19,7 @@ interface Batch {
   /** None for MGET. */
   readonly script: Script | undefined
   readonly keys: string[]
-  readonly args: Argument[]
+  readonly args: string[]
   readonly replies: Reply[]
   characters: number
 }
@@ -26,7 +28,7 @@ export interface CommandsOptions {
   readonly timeout: number
   readonly clustered: boolean
   /** The first arguments of every script. */
-  readonly context: readonly Argument[]
+  readonly context: readonly string[]
   onStall(): void
   onRefusal(error: Error): void
 }
@@ -38,6 +40,7 @@ export interface CommandsOptions {
 export class Commands {
   readonly #client: Redis
   readonly #options: CommandsOptions
+  readonly #Command = loadIoredis().Command
   /** By script, then by slot. Scripts go out in the order of their first use. */
   #queued = new Map<Script | undefined, Map<number, Batch>>()
   #flushDue = false
@@ -63,8 +66,9 @@ export class Commands {
     const batch = this.#batchFor(script, keys[0])
     for (const key of keys) batch.keys.push(key)
     for (const arg of args) {
-      batch.args.push(arg)
-      if (typeof arg === 'string') batch.characters += arg.length
+      const text = String(arg)
+      batch.args.push(text)
+      batch.characters += text.length
     }
     this.#complete(batch, reply)
   }
@@ -101,7 +105,8 @@ export class Commands {
   }
 
   #complete(batch: Batch, reply: Reply): void {
-    if (batch.replies.push(reply) >= BATCH_SIZE || batch.characters >= BATCH_CHARACTERS) this.#flush()
+    const size = batch.script ? SCRIPT_BATCH : READ_BATCH
+    if (batch.replies.push(reply) >= size || batch.characters >= BATCH_CHARACTERS) this.#flush()
   }
 
   #flush(): void {
@@ -117,10 +122,10 @@ export class Commands {
   }
 
   #send({ script, keys, args, replies }: Batch): void {
-    const command = script
-      ? this.#client.call('evalsha', [script.sha, keys.length, ...keys, ...this.#options.context, ...args])
-      : this.#client.mget(keys)
-    this.#await(command, (answers) => {
+    const command = new this.#Command(script ? 'evalsha' : 'mget', [], { replyEncoding: 'utf8' })
+    // Given to the constructor they would be flattened and converted again, at a tenth of the cost of a miss.
+    command.args = script ? [script.sha, String(keys.length)].concat(keys, this.#options.context, args) : keys
+    this.#await(this.#client.sendCommand(command) as Promise<unknown>, (answers) => {
       for (let i = 0; i < replies.length; i++) (replies[i] as Reply)((answers as unknown[] | undefined)?.[i])
     })
   }

@@ -46,7 +46,7 @@ export class Link {
     this.#subscriber = openClient(template, timeout)
     this.commands = new Commands(this.#client, {
       ...options,
-      context: [options.channel, options.sender, options.leaseTtl],
+      context: [options.channel, options.sender, String(options.leaseTtl)],
     })
     this.#connectTimer = awakeTimeout(timeout, () => this.fail(`not ready within ${formatDuration(timeout)}`))
     for (const client of [this.#client, this.#subscriber]) {
