@@ -16,10 +16,9 @@ const duellists = new Duellists(new URL('pg-work.ts', import.meta.url))
 try {
   await cluster.query(SCHEMA)
   for (const delay of delays) {
-    const proxies = await Promise.all(
-      cluster.nodes.map(({ port }) => delay && spawnFaultProxy({ target: port, delay })),
-    )
-    const url = cluster.urlFor(...cluster.nodes.map(({ port }, index) => (proxies[index] || { port }).port))
+    const delayed = delay > 0 ? cluster.nodes : []
+    const proxies = await Promise.all(delayed.map(({ port }) => spawnFaultProxy({ target: port, delay })))
+    const url = delay > 0 ? cluster.urlFor(...proxies.map(({ port }) => port)) : cluster.url
     const table = [['work', 'ridethrough', 'pg', 'ratio']]
     for (const work of works) {
       await cluster.query('TRUNCATE history')
@@ -28,7 +27,7 @@ try {
     }
     const title = `Calls a second, ${callers} callers, ${delay} ms added to each round trip. Medians of ${rounds}.`
     console.log(`${toText({ title, sections: [{ table }] })}\n`)
-    await Promise.all(proxies.map((proxy) => proxy && proxy.stop()))
+    await Promise.all(proxies.map((proxy) => proxy.stop()))
   }
 } finally {
   duellists.stop()

@@ -29,7 +29,8 @@ export class Committer<Q extends Request> {
   }
 
   marker(line: Line<Q>): Marker | undefined {
-    return line.usedAt < this.#unmarkedUntil ? undefined : this.#context.cluster.ledger.marker(line)
+    if (line.link.confined || line.usedAt < this.#unmarkedUntil) return undefined
+    return this.#context.cluster.ledger.marker(line)
   }
 
   /** `reader` is a transaction that seems only to have read. Throws `CommitUnknownError` when it cannot tell. */
@@ -105,7 +106,11 @@ export class Committer<Q extends Request> {
     if (line.era !== old.era) return 'the new primary has another history'
     const answer = await line.run((link) => link.fence(marker))
     if (answer === 'unusable') return 'the ledger cannot be used on the current primary'
-    return answer === 'again' ? undefined : answer
+    if (answer !== 'again') return answer
+    // The old backend has its marker but will never get the COMMIT, and would block the fence until it times out.
+    if (line.server !== old.server) return undefined
+    await line.run(async (link) => (await link.inspect(old.link)) === 'idle' && link.evict(old.link))
+    return undefined
   }
 
   /** A view can hide a write. The same statements in a read-only transaction show whether one did. */

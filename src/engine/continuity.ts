@@ -10,7 +10,7 @@ import {
 } from './errors.js'
 import type { Line } from './line.js'
 import { SessionState } from './session-state.js'
-import { UNREPLAYABLE_SETTING } from './sql-effects.js'
+import { NEXT_TRANSACTION, UNREPLAYABLE_SETTING } from './sql-effects.js'
 import { type Loss, Tether } from './tether.js'
 import { outcomeOf, type Transaction } from './transaction.js'
 
@@ -46,6 +46,9 @@ export class Continuity<Q extends Request> {
       aged: () => {
         const idleFor = performance.now() - (this.tether.line?.usedAt ?? 0)
         if (!this.busy && this.#holdsNothing && idleFor > RECALLED_WITHIN) void this.tether.retire()
+      },
+      idled: () => {
+        if (!this.busy && this.#holdsNothing) void this.tether.retire()
       },
       busy: () => this.busy || this.transaction !== undefined,
     })
@@ -101,7 +104,7 @@ export class Continuity<Q extends Request> {
 
   /** Notes what a statement did to the session. */
   note(request: Q, reply: Done | Refused): void {
-    const { state } = this
+    const { state, transaction } = this
     const { setting, acquires, releases, kind } = request.statement
     if (kind === 'write') this.#wroteAt = this.tether.line?.usedAt ?? 0
     if (acquires) state.acquire(acquires)
@@ -111,7 +114,11 @@ export class Continuity<Q extends Request> {
     if (state.holds.size > 0 && (acquires || seen || releases?.some((name) => state.holds.has(name)))) {
       state.holdsInDoubt = true
     }
-    if (setting && reply.type === 'done' && (!this.transaction || setting.survivesRollback)) state.remember(request)
+    if (!transaction && (kind === 'read' || kind === 'write')) state.spendNextTransaction()
+    if (!setting || reply.type !== 'done') return
+    if (!transaction) state.remember(request)
+    else if (setting.survivesRollback) transaction.lasting.push(request)
+    if (transaction?.unreplayable) this.#keepLasting(transaction)
   }
 
   /** `committed` is undefined where the text ended the transaction in a way that we cannot see. */
@@ -119,6 +126,8 @@ export class Continuity<Q extends Request> {
     const { transaction } = this
     if (!transaction) return
     this.transaction = undefined
+    this.state.spendNextTransaction()
+    this.#keepLasting(transaction)
     const { settings } = transaction
     if (committed) for (const request of settings) this.state.remember(request)
     else if (committed === undefined && settings.length > 0) this.state.holds.add(UNREPLAYABLE_SETTING)
@@ -172,15 +181,22 @@ export class Continuity<Q extends Request> {
     return error
   }
 
+  #keepLasting({ lasting }: Transaction<Q>): void {
+    for (const request of lasting.splice(0)) this.state.remember(request)
+  }
+
   #needsLedger({ job, options }: Call<Q>): boolean {
     const { cluster, target } = this.#context
-    if (!cluster.ledger.needsOpening || typeof target !== 'string' || options.readOnly) return false
+    const link = this.tether.line?.link
+    if (!cluster.ledger.needsOpening || typeof target !== 'string' || options.readOnly || link?.confined) return false
     const { primary } = cluster.succession
     if (primary?.identity.role === 'standby' || this.tether.line?.server !== primary?.identity.server) return false
     if (this.transaction) return !this.transaction.begun && !this.transaction.readOnly
     if (job.type !== 'statement') return job.type === 'begin' && !job.mode.readOnly
     const { statement, forbidsWrites } = job.request
-    return statement.kind === 'write' || (statement.kind === 'begin' && !forbidsWrites)
+    // Opening it later would use up that setting, or find a transaction open.
+    const opensNext = statement.kind === 'begin' || statement.setting?.key === NEXT_TRANSACTION || link?.opensImplicitly
+    return statement.kind === 'write' || (opensNext === true && !forbidsWrites)
   }
 
   /** Not right after a write, when the caller may be about to ask for the id that it made. */

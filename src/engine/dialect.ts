@@ -58,6 +58,8 @@ export interface Marker {
 export interface Plan {
   /** Open a transaction first. The request must not run if that fails. */
   readonly begin?: TransactionMode | undefined
+  /** That transaction is ours, around an autocommit write whose caller must not notice it. */
+  readonly wraps?: boolean | undefined
   /** End the transaction afterwards. With a request of kind `commit`, that request is the commit. */
   readonly end?: 'commit' | 'rollback' | undefined
   /** Insert this just before the commit, which must not happen if the insert fails. */
@@ -73,8 +75,9 @@ export interface Plan {
 /**
  * Why the server said no. `conflict`: the transaction can be run again. `marker`: the ledger is gone or barred.
  * `unstorable`: `Plan.store` does not suit this request, which has not run. `unknown`: it may have committed.
+ * `unwrappable`: `Plan.wraps` does not suit this request, which has not run.
  */
-export type Refusal = 'readOnly' | 'conflict' | 'marker' | 'unstorable' | 'unknown' | 'other'
+export type Refusal = 'readOnly' | 'conflict' | 'marker' | 'unstorable' | 'unwrappable' | 'unknown' | 'other'
 
 export interface Done {
   readonly type: 'done'
@@ -93,11 +96,17 @@ export interface Refused {
   readonly type: 'refused'
   readonly error: Error
   readonly refusal: Refusal
+  /** The request was turned down as a whole, so it committed nothing, whatever its kind. */
+  readonly untouched?: boolean | undefined
+  /** As in `Done`, for the part that may have run. */
+  readonly irreversible?: boolean | undefined
 }
 
 export interface Lost {
   readonly type: 'lost'
   readonly error: Error
+  /** As in `Done`, for the part that may have run. */
+  readonly irreversible?: boolean | undefined
 }
 
 export type Reply = Done | Refused | Lost
@@ -138,6 +147,12 @@ export interface Link<Q extends Request> {
   readonly id: string
   /** As the server last reported it. */
   readonly status: TransactionStatus
+  /** Autocommit is off, so a read or a write opens a transaction by itself. */
+  readonly opensImplicitly?: boolean
+  /** It can reach only the tables that it has locked, and so not the ledger. */
+  readonly confined?: boolean
+  /** The server closes it after this many milliseconds without a request. Known after `identify`. */
+  readonly idleLimit?: number
   /** Grows with every byte received. */
   readonly received: number
   /** Called once when the socket dies or is destroyed, before the job under way is told. Not called by `close`. */

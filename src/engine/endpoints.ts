@@ -3,7 +3,7 @@ import { OptionError } from '../policy/errors.js'
 import { describeEndpoint, type Endpoint } from './dialect.js'
 
 const MOST_HOSTS = 32
-const AUTHORITY = /^([a-z][\w+.-]*:\/\/(?:[^/?#]*@)?)([^/?#]*,[^/?#]*)(.*)$/is
+const AUTHORITY = /^([a-z][\w+.-]*:\/\/(?:[^/?#]*@)?)([^/?#@,]*,[^/?#@]*)([/?#].*|)$/is
 
 /** Stands in a URL for the host list that `splitUrl` took out. */
 export const HOST_LIST = 'host-list.invalid'

@@ -106,6 +106,15 @@ export class TransactionAbortedError extends FailoverError {
   }
 }
 
+export class TransactionEndedError extends FailoverError {
+  constructor(cause: Error | undefined) {
+    const message =
+      'a statement ended the transaction before its function had finished, and may have committed the work so far. ' +
+      'Check before you repeat it.'
+    super('RT_TRANSACTION_ENDED', message, 'unknown', cause)
+  }
+}
+
 export class LedgerUnavailableError extends FailoverError {
   constructor(feature: string, reason: string) {
     super('RT_NO_LEDGER', `${feature} needs the ledger, which is not usable: ${reason}. ${NOTHING}`, false)

@@ -4,7 +4,13 @@ import { Committer, rollBack } from './committer.js'
 import type { Context } from './context.js'
 import type { Continuity } from './continuity.js'
 import type { Done, Plan, Refused, Request, TransactionMode } from './dialect.js'
-import { ReplayLimitError, ResultLostError, TransactionAbortedError, TransactionLostError } from './errors.js'
+import {
+  ReplayLimitError,
+  ResultLostError,
+  TransactionAbortedError,
+  TransactionEndedError,
+  TransactionLostError,
+} from './errors.js'
 import type { Line } from './line.js'
 import type { Scope } from './scope.js'
 import { Transaction } from './transaction.js'
@@ -121,6 +127,10 @@ export class Executor<Q extends Request> {
       const commits = kind === 'commit' && !request.streams
       return commits ? this.#commit(line, call, transaction) : this.#inTransaction(line, call, request, transaction)
     }
+    if (line.link.opensImplicitly && (kind === 'read' || kind === 'write') && !call.options.readOnly) {
+      session.transaction = new Transaction<Q>(call.options.scope, this.#context.settings.maxJournal)
+      return this.#inTransaction(line, call, request, session.transaction)
+    }
     const wraps = kind === 'write' && !request.streams && !call.options.readOnly
     return wraps ? this.#write(line, call, request) : this.#alone(line, call, request)
   }
@@ -166,8 +176,9 @@ export class Executor<Q extends Request> {
     const store = marker !== undefined && request.revive !== undefined && !call.unstorable
     let first: Done | undefined
     if (!store && !(call.options.oneTrip && !holds)) {
-      const reply = await line.send(request, { begin: DEFAULT_MODE, holds })
+      const reply = await line.send(request, { begin: DEFAULT_MODE, wraps: true, holds })
       if (reply.type === 'lost') return AGAIN
+      if (reply.type === 'refused' && reply.refusal === 'unwrappable') return this.#alone(line, call, request)
       if (reply.type === 'refused' || reply.unreadable || call.aborted) {
         await rollBack(line)
         return reply.type === 'refused' || !call.aborted ? this.#writeFailed(line, call, request, reply) : AGAIN
@@ -223,6 +234,7 @@ export class Executor<Q extends Request> {
       transaction.scope?.commit()
       this.#committed(call)
     }
+    if (reply.irreversible) transaction.markIrreversible()
     if (reply.type === 'lost') {
       if (!mayCommit && !request.streams) return AGAIN
       transaction.forbidReplay('it used a cursor or a stream, which cannot be replayed')
@@ -246,12 +258,10 @@ export class Executor<Q extends Request> {
   }
 
   #endedUnderUs(transaction: Transaction<Q>, reply: Done | Refused, mayHaveCommitted: boolean): void {
+    const cause = reply.type === 'refused' ? reply.error : undefined
     if (!transaction.mode) this.#session.endTransaction(mayHaveCommitted ? undefined : false)
     // The rest of the function must not run outside its transaction.
-    else
-      this.#session.loseTransaction(
-        reply.type === 'refused' ? reply.error : new Error('a statement ended the transaction'),
-      )
+    else this.#session.loseTransaction(cause && !mayHaveCommitted ? cause : new TransactionEndedError(cause))
   }
 
   async #commit(line: Line<Q>, call: Call<Q>, transaction: Transaction<Q>): Promise<unknown> {
@@ -314,7 +324,7 @@ export class Executor<Q extends Request> {
   }
 
   /** Whether a read-only refusal came from a node that is no longer the primary. If so, its line is dropped. */
-  async #demoted(line: Line<Q>, call: Call<Q>, { error }: Refused): Promise<boolean> {
+  async #demoted(line: Line<Q>, call: Call<Q>, { error, untouched }: Refused): Promise<boolean> {
     const { cluster, target } = this.#context
     const { transaction, state, tether } = this.#session
     const { statement, streams } = call.request as Q
@@ -326,7 +336,7 @@ export class Executor<Q extends Request> {
       cluster.succession.primary?.identity.role === 'readOnly' ||
       state.settings.some(({ forbidsWrites }) => forbidsWrites)
     const mayHaveCommitted = statement.mayCommit || (statement.kind === 'other' && statement.opaque && !transaction)
-    if (deliberate || streams || mayHaveCommitted) return false
+    if (deliberate || streams || (mayHaveCommitted && (transaction || !untouched))) return false
 
     cluster.suspect(true)
     try {

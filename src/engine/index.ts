@@ -12,6 +12,7 @@ export {
   ResultLostError,
   StateLostError,
   TransactionAbortedError,
+  TransactionEndedError,
   TransactionLostError,
   UsageError,
 } from './errors.js'

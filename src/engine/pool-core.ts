@@ -80,6 +80,7 @@ export class PoolCore<Q extends Request> {
     const redeem = (timedOut: boolean = false): boolean => {
       if (!open) return false
       open = false
+      if (timedOut) this.context.telemetry.counters.acquireTimeouts++
       endWait?.(timedOut)
       clearTimeout(timer)
       unwatch?.()

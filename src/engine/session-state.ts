@@ -1,4 +1,5 @@
 import type { Request } from './dialect.js'
+import { NEXT_TRANSACTION } from './sql-effects.js'
 import type { Hold } from './statement.js'
 
 const MOST_SETTINGS = 2000
@@ -19,6 +20,7 @@ export class SessionState<Q extends Request> {
   /** Those that a later change can replace. */
   readonly #latest = new Map<string, Remembered<Q>>()
   #bytes = 0
+  #awaitsTransaction = false
 
   /** In the order in which to send them again. */
   get settings(): Q[] {
@@ -30,6 +32,7 @@ export class SessionState<Q extends Request> {
     if (clears) this.#clear(clears)
     // A change with no key may build on earlier ones, so those must stay.
     if (key === null) this.#latest.clear()
+    else if (key === NEXT_TRANSACTION) this.#awaitsTransaction = true
     else this.forget(key)
     if (this.#settings.size >= MOST_SETTINGS || this.#bytes + request.size > MOST_BYTES) {
       this.holds.add(TOO_MANY_SETTINGS)
@@ -39,6 +42,12 @@ export class SessionState<Q extends Request> {
     this.#settings.add(remembered)
     if (key !== null) this.#latest.set(key, remembered)
     this.#bytes += request.size
+  }
+
+  /** Drops the settings that were for one transaction only. */
+  spendNextTransaction(): void {
+    if (this.#awaitsTransaction) this.#clear([NEXT_TRANSACTION])
+    this.#awaitsTransaction = false
   }
 
   forget(key: string): void {

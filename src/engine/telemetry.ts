@@ -47,6 +47,14 @@ export type FailoverListener<E extends keyof PoolEvents> = (event: PoolEvents[E]
 /** Totals since the pool was made. */
 export interface Counters {
   failovers: number
+  /** Their durations, added up, in milliseconds. */
+  failoverTime: number
+  /** Those to a primary with another history. */
+  failoversDiverged: number
+  splitBrains: number
+  leaks: number
+  /** Waits for a connection that ran out of time. */
+  acquireTimeouts: number
   /** Calls that were sent again and functions that were run again. */
   retries: number
   /** Of those, the ones that then succeeded. */
@@ -70,6 +78,21 @@ const MESSAGES: { [E in keyof FailoverEvents]: (event: FailoverEvents[E]) => str
   ledgerUnavailable: ({ reason }) => `no ledger, so a commit whose reply is lost will be unknown: ${reason}`,
 }
 
+/** Metrics read these, because a listener would silence the process warning. */
+const TALLIES: { [E in keyof FailoverEvents]: (counters: Counters, event: FailoverEvents[E]) => void } = {
+  failover(counters, { duration, diverged }) {
+    counters.failovers++
+    counters.failoverTime += duration
+    if (diverged) counters.failoversDiverged++
+  },
+  commitsLost(counters, { count }) {
+    counters.commitsLost += count
+  },
+  splitBrain: (counters) => counters.splitBrains++,
+  leak: (counters) => counters.leaks++,
+  ledgerUnavailable: () => {},
+}
+
 export function warn(code: string, text: string): void {
   process.emitWarning(`ridethrough: ${text}`, { type: 'RidethroughWarning', code })
 }
@@ -78,6 +101,11 @@ export function warn(code: string, text: string): void {
 export class Telemetry {
   readonly counters: Counters = {
     failovers: 0,
+    failoverTime: 0,
+    failoversDiverged: 0,
+    splitBrains: 0,
+    leaks: 0,
+    acquireTimeouts: 0,
     retries: 0,
     retriesSucceeded: 0,
     replays: 0,
@@ -119,8 +147,7 @@ export class Telemetry {
     let heard = routine
     for (const audience of audiences) {
       const { name: pool, logger } = audience.#settings
-      if (name === 'failover') audience.counters.failovers++
-      if (name === 'commitsLost') audience.counters.commitsLost += (event as CommitsLostEvent).count
+      TALLIES[name](audience.counters, event)
       heard ||= logger !== undefined || audience.#emitter.listenerCount(name) > 0
       // Later, so that a listener which throws cannot leave the engine half way through a change.
       process.nextTick(() => {

@@ -17,6 +17,8 @@ export interface TetherEvents {
   lost(loss: Loss): void
   /** The line has reached its lifetime. */
   aged(): void
+  /** The server will soon close the line for being idle. */
+  idled(): void
   busy(): boolean
 }
 
@@ -35,6 +37,7 @@ export class Tether<Q extends Request> {
   readonly #events: TetherEvents
   #stale: Line<Q>[] = []
   #lifetime: NodeJS.Timeout | undefined
+  #idleCheck: NodeJS.Timeout | undefined
   #keepsProcessAlive = true
 
   constructor(context: Context<Q>, events: TetherEvents) {
@@ -126,6 +129,11 @@ export class Tether<Q extends Request> {
       else line.monitor.probe()
       this.#events.lost({ error, incident: dialect.lossCause(error) === 'killed' ? error : line.crashes })
     }
+    const { idleLimit } = line.link
+    if (idleLimit) {
+      const check = (): void => void (performance.now() - line.usedAt > idleLimit / 2 && this.#events.idled())
+      this.#idleCheck = setInterval(check, Math.min(idleLimit / 4, LONGEST_TIMER)).unref()
+    }
     if (settings.maxLifetime > LONGEST_TIMER) return
     const age = (): void => {
       this.aged = true
@@ -138,6 +146,7 @@ export class Tether<Q extends Request> {
   #release(): Line<Q> | undefined {
     const { line } = this
     clearTimeout(this.#lifetime)
+    clearInterval(this.#idleCheck)
     this.line = undefined
     this.restored = this.aged = false
     return line

@@ -35,6 +35,8 @@ export class Transaction<Q extends Request> {
   failure: Error | undefined
   /** It has rolled back. Until the caller ends it, every statement gets this error. */
   lost: Error | undefined
+  /** Settings that last however it ends. A replay must start without them, and make each in its place. */
+  readonly lasting: Q[] = []
   /** Settings that last if it commits, and between them the savepoints that can take them back. */
   readonly #changes: (Q | string)[] = []
   #room: number
@@ -74,6 +76,11 @@ export class Transaction<Q extends Request> {
     else this.journal.push({ request, outcome })
   }
 
+  markIrreversible(): void {
+    this.irreversible = true
+    this.forbidReplay('it changed a table that cannot roll back')
+  }
+
   forbidReplay(why: string): void {
     this.unreplayable ??= why
     this.journal = []
@@ -89,10 +96,6 @@ export class Transaction<Q extends Request> {
   #succeeded(request: Q, reply: Done): void {
     const { setting, savepoint } = request.statement
     if (setting && !setting.survivesRollback) this.#changes.push(request)
-    if (reply.irreversible) {
-      this.irreversible = true
-      this.forbidReplay('it changed a table that cannot roll back')
-    }
     if (!savepoint) return
     const changes = this.#changes
     const index = savepoint.action === 'set' ? -1 : changes.lastIndexOf(savepoint.name)

@@ -55,15 +55,15 @@ export class Client extends pg.Client {
   /** Goes through pg's own `query`, which reads the arguments and is where tracing hooks in. */
   [QUERY](instructions: Dispatch, given: unknown, values: unknown, callback: unknown): unknown {
     const internals = this.#internals
-    const { _queryable: queryable } = internals
+    const { _queryable, _ending } = internals
     const { config, dispatch } = readQueryOptions(given, instructions)
     this.#next = dispatch
     // A session that broke says why, where pg would only say that it is not queryable.
-    internals._queryable = true
+    if (!_queryable) Object.assign(internals, { _queryable: true, _ending: false })
     try {
       return (super.query as (...args: unknown[]) => unknown)(config, values, callback)
     } finally {
-      internals._queryable = queryable
+      if (!_queryable) Object.assign(internals, { _queryable, _ending })
     }
   }
 

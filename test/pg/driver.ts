@@ -8,7 +8,7 @@ function queryOn(target, failover?): Query {
     let count = 0
     const text = sql.replaceAll('?', () => `$${++count}`)
     const { rows, rowCount, fields } = await target.query(failover ? { text, failover } : text, values)
-    return fields.length > 0 ? rows : [{ count: rowCount }]
+    return fields?.length > 0 ? rows : [{ count: rowCount }]
   }
 }
 
