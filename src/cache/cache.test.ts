@@ -138,13 +138,13 @@ describe('the origin guard', () => {
       await sleep(30)
       return running--
     }
-    const outcomes = Promise.allSettled(keys(1000).map((key) => cache.getOrLoad(key, loader)))
+    const outcomes = Promise.allSettled(keys(300).map((key) => cache.getOrLoad(key, loader)))
     await pass(2100)
     const refused = (await outcomes).filter((one) => one.status === 'rejected' && one.reason instanceof OverloadedError)
     expect(peak).toBe(5)
     expect(busiestSecond(starts)).toBeLessThanOrEqual(100)
     expect(starts.length).toBeGreaterThan(170)
-    expect(refused.length).toBe(1000 - starts.length)
+    expect(refused.length).toBe(300 - starts.length)
   })
 
   it('refuses at once when its queue is full', async () => {

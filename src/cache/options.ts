@@ -12,7 +12,7 @@ import {
 } from './lifetimes.js'
 import type { MemoryLimits } from './memory.js'
 
-/** An ioredis `Redis` or `Cluster`. Spelled out so that these types do not need the optional package. */
+/** An ioredis `Redis` or `Cluster`. Spelled out so that the published types do not need the optional package. */
 export interface RedisClient {
   readonly isCluster: boolean
   duplicate(): unknown

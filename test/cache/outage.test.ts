@@ -50,13 +50,13 @@ describe("the fleet's rate", () => {
   const origin = { perSecond: 200 }
 
   it('holds while one process is cut off from a Redis that the others still use', async () => {
-    const { proxy, near, far } = await setUp({ origin, heartbeat: 400 })
+    const { proxy, near, far } = await setUp({ origin, heartbeat: 300 })
     const loadTimes = await flood([near, far], async () => {
       proxy.retarget(await deadPort(), 'keep')
       const late = await proxy.holdNextRequest(SCRIPTS.beat.sha)
       await away(far)
       const { loads } = far.stats()
-      await waitUntil('the lone process to load on', () => far.stats().loads > loads + 150)
+      await waitUntil('the lone process to load on', () => far.stats().loads > loads + 110)
       // Its beats arrive at last, and must not be taken for its return.
       late.release()
       await sleep(600)

@@ -1,6 +1,7 @@
 import calculateSlot from 'cluster-key-slot'
 import type { Redis } from 'ioredis'
 import { Heartbeat } from '../../policy/heartbeat.js'
+import type { RedisClient } from '../options.js'
 import { loadIoredis } from './clients.js'
 import type { Script } from './scripts.js'
 
@@ -47,8 +48,8 @@ export class Commands {
   readonly #unanswered = new Set<Reply>()
   #watch: Heartbeat | undefined
 
-  constructor(client: Redis, options: CommandsOptions) {
-    this.#client = client
+  constructor(client: RedisClient, options: CommandsOptions) {
+    this.#client = client as Redis
     this.#options = options
   }
 

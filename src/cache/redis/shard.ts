@@ -5,7 +5,7 @@ import { RedisUnavailableError } from '../errors.js'
 import type { BreakerState, NodeStats, Reporter } from '../events.js'
 import type { Fleet } from '../fleet.js'
 import { ALL, KEY, type Target } from '../names.js'
-import type { Settings } from '../options.js'
+import type { RedisClient, Settings } from '../options.js'
 import { describeNode } from './clients.js'
 import { Coherence } from './coherence.js'
 import type { Argument, Commands } from './commands.js'
@@ -86,7 +86,8 @@ export class Shard {
     return reply
   }
 
-  pointAt(template: Redis): void {
+  pointAt(client: RedisClient): void {
+    const template = client as Redis
     const node = describeNode(template)
     if (this.#template && node === this.node) return
     this.#link?.fail(`replaced by ${node}`)
