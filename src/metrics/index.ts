@@ -1,0 +1,5 @@
+export type { Logger } from '../engine/options.js'
+export { OptionError, RidethroughError } from '../policy/errors.js'
+export { logCache, logSocket } from './logging.js'
+export { createMetrics, type Metrics, type MetricsOptions } from './metrics.js'
+export { createReadiness, type Readiness, type ReadinessOptions } from './readiness.js'
