@@ -50,6 +50,17 @@ describe("the fleet's rate", () => {
   const origin = { perSecond: 200 }
 
   it('holds while one process is cut off from a Redis that the others still use', async () => {
+    const { proxy, near, far } = await setUp({ origin, heartbeat: 600 })
+    const loadTimes = await flood([near, far], async () => {
+      // Sends a beat, so that the other process has every reason to think this one in touch.
+      await far.restore()
+      await proxy.stop()
+      await sleep(1000)
+    })
+    expect(busiestSecond(loadTimes)).toBeLessThanOrEqual(origin.perSecond)
+  })
+
+  it('holds when Redis is late to run the beats of a process that has gone on alone', async () => {
     const { proxy, near, far } = await setUp({ origin, heartbeat: 300 })
     const loadTimes = await flood([near, far], async () => {
       proxy.retarget(await deadPort(), 'keep')
@@ -57,7 +68,6 @@ describe("the fleet's rate", () => {
       await away(far)
       const { loads } = far.stats()
       await waitUntil('the lone process to load on', () => far.stats().loads > loads + 110)
-      // Its beats arrive at last, and must not be taken for its return.
       late.release()
       await sleep(600)
     })

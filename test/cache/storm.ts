@@ -30,7 +30,7 @@ export async function storm(deployment: Deployment, workers: readonly Worker[], 
 
   // The node that holds the fleet's rate is the worst one to lose.
   const victim = () => deployment.primaryOf(calculateSlot(RATE_ANCHOR))
-  await sleep(1000)
+  await sleep(500)
   await (await victim()).command('FLUSHALL')
   await sleep(500)
   const outages: Record<string, number> = {}
