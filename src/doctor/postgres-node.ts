@@ -72,7 +72,7 @@ async function read(client: pg.Client, endpoint: Endpoint, ledger: string | unde
     address: describeEndpoint(endpoint),
     role,
     lag: standby && lag !== null ? Math.max(0, lag) : null,
-    version: settings.get('server_version') ?? null,
+    version: settings.get('server_version')?.split(' ')[0] ?? null,
     server: `${system} ${started}`,
     receiving: receivers === undefined || receivers.length > 0,
     idleTimeout: timeout('idle_session_timeout'),

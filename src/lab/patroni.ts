@@ -87,11 +87,6 @@ export class PatroniCluster {
     return this.#url(this.#haproxyPort)
   }
 
-  /** The REST API of the node that started as the leader. */
-  get restUrl(): string {
-    return restUrl(this.#leader, '')
-  }
-
   /** Breaks the leader. Resolves once the fault is in force, or for a switchover once Patroni has done it. */
   async inject(fault: PatroniFault): Promise<void> {
     const leader = this.#leader
