@@ -18,7 +18,7 @@ import type { MysqlScanner } from './classify-scanner.js'
 import { classifySet, setting } from './classify-settings.js'
 import { MysqlSurvey } from './classify-survey.js'
 
-const TABLE_LOCKS = 'LOCK TABLES'
+export const TABLE_LOCKS = 'LOCK TABLES'
 const HANDLER = 'an open HANDLER'
 
 const BEGIN: Statement = { kind: 'begin', mayCommit: true, releases: [TABLE_LOCKS] }

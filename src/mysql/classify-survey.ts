@@ -14,7 +14,7 @@ import { foldCase, words } from '../engine/sql-words.js'
 import { DETERMINISTIC_FUNCTIONS, VARYING_FUNCTIONS } from './classify-functions.js'
 import { type MysqlScanner, SYSTEM_VARIABLE, USER_VARIABLE } from './classify-scanner.js'
 
-const NAMED_LOCK = 'a named lock'
+export const NAMED_LOCK = 'a named lock'
 
 /** System variables that tell of this connection's past. */
 export const RECALLING_VARIABLES = words(`last_insert_id identity insert_id warning_count error_count last_gtid

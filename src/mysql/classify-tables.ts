@@ -81,7 +81,7 @@ function passToTable(sql: MysqlScanner, hasJoin: boolean): boolean {
   return false
 }
 
-function takeTable(sql: MysqlScanner): TableName | undefined {
+export function takeTable(sql: MysqlScanner): TableName | undefined {
   const parts: string[] = []
   do {
     if (!sql.isName) return undefined

@@ -1,6 +1,6 @@
 import { cached } from '../engine/sql-cache.js'
 import { UNREPLAYABLE_SETTING } from '../engine/sql-effects.js'
-import { classifyText } from '../engine/sql-text.js'
+import { classifyText, eachReading } from '../engine/sql-text.js'
 import type { Statement } from '../engine/statement.js'
 import { MysqlScanner } from './classify-scanner.js'
 import { classifyStatement } from './classify-statement.js'
@@ -27,4 +27,24 @@ const targets = cached((text): { tables: readonly TableName[] | undefined } => {
  */
 export function writtenTables(text: string): readonly TableName[] | undefined {
   return targets(text).tables
+}
+
+export function holdsSeveral(text: string): boolean {
+  if (!text.includes(';')) return false
+  let several = false
+  eachReading(
+    (mode) => new MysqlScanner(text, mode),
+    (sql) => {
+      sql.nextStatement()
+      sql.skipStatement()
+      several ||= sql.nextStatement() && reachesEnd(sql)
+    },
+  )
+  return several
+}
+
+/** A reading that the server would refuse tells nothing. */
+function reachesEnd(sql: MysqlScanner): boolean {
+  sql.skipStatement()
+  return !sql.broken
 }

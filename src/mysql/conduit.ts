@@ -1,0 +1,239 @@
+import { EventEmitter } from 'node:events'
+import type { Call, CallOptions } from '../engine/call.js'
+import type { SessionOwner } from '../engine/context.js'
+import type { Link } from '../engine/dialect.js'
+import { FailoverError, UsageError } from '../engine/errors.js'
+import { Scope } from '../engine/scope.js'
+import { Session } from '../engine/session.js'
+import type { Guard } from '../engine/transactor.js'
+import { deliver, report } from './delivery.js'
+import type { Source } from './dialect.js'
+import { queryTimeout } from './faults.js'
+import { type Command, commands, type DriverConfig, type DriverConnection } from './internals.js'
+import type { MysqlLink } from './link.js'
+import { Past } from './past.js'
+import {
+  changeUserRequest,
+  fromStatement,
+  type MysqlRequest,
+  PING,
+  prepareRequest,
+  RESET,
+  type Result,
+} from './request.js'
+
+/** How to run one query. `brief` also says that its values have been copied. */
+export interface Dispatch extends CallOptions {
+  readonly guard?: Guard | undefined
+}
+
+const COMMITS_IMPLICITLY = /^\s*(alter|create|drop|rename|truncate|lock|grant|revoke|analyze|optimize|flush)\b/i
+/** Stands where mysql2 keeps its running command. While there is one, it escapes values for both SQL modes. */
+const BUSY = {}
+
+/** Makes mysql2's constructor open no socket and start no handshake. */
+export function dormant(config: DriverConfig): { config: DriverConfig } {
+  return { config: { ...config, isServer: true, connectTimeout: 0, stream: new EventEmitter() } }
+}
+
+const fatal = (message: string): Error => Object.assign(new Error(message), { fatal: true })
+
+/** Runs the commands of a dormant mysql2 connection on a session, and tells its listeners what mysql2 would. */
+export class Conduit implements SessionOwner<MysqlRequest> {
+  readonly session: Session<MysqlRequest>
+  /** Set by our pool while the connection is checked out. */
+  onLoan = false
+  readonly #connection: DriverConnection
+  readonly #release: () => void
+  readonly #past = new Past()
+  /** What a reset has to repeat, since it leaves the user and the database as they are. */
+  #login = RESET
+  #use: MysqlRequest | undefined
+  #dispatch: Dispatch | undefined
+  #link: MysqlLink | undefined
+  #closed: Promise<void> | undefined
+
+  constructor(connection: DriverConnection, config: DriverConfig, { context, release }: Source, timeout: number) {
+    this.#connection = connection
+    this.#release = release
+    const scope = Scope.current()
+    // Its sockets and timers outlive the caller's transaction, and must not carry that with them.
+    const session = Scope.enter(undefined, () => new Session(context, this))
+    this.session = session
+    connection.config = config
+    connection._command = BUSY
+    connection.addCommand = (command) => this.#add(command)
+    // mysql2's `destroy`, `pause` and `resume` come down to these, also when called through its promise wrapper.
+    Object.assign(connection.stream, {
+      destroyed: false,
+      end: () => void this.#close(fatal('the connection was destroyed')),
+      destroy: () => connection.destroy(),
+      pause: () => this.#link?.pause(),
+      resume: () => this.#link?.resume(),
+      ref: () => session.keepProcessAlive(true),
+      unref: () => session.keepProcessAlive(false),
+    })
+    const call = Scope.enter(undefined, () =>
+      session.submit({ type: 'connect' }, {}, (error) => {
+        clearTimeout(timer)
+        Scope.enter(scope, () => this.#connected(error))
+      }),
+    )
+    const expire = (): void => session.abort(call, context.cluster.noPrimary(context.target, timeout))
+    const timer = timeout > 0 ? setTimeout(expire, timeout) : undefined
+  }
+
+  /** Gives these instructions to the query that `send` makes. */
+  using<T>(dispatch: Dispatch, send: () => T): T {
+    this.#dispatch = dispatch
+    try {
+      return send()
+    } finally {
+      this.#dispatch = undefined
+    }
+  }
+
+  linked(link: Link<MysqlRequest>): void {
+    if (link === this.#link) return
+    this.#link = link as MysqlLink
+    const { threadId, serverStatus, _statements, _isMariaDB, config } = this.#link.connection
+    Object.assign(this.#connection, { threadId, serverStatus, _statements, _isMariaDB })
+    Object.assign(this.#connection.config, { host: config.host, port: config.port })
+  }
+
+  broke(error: Error): void {
+    if (this.#closed) return
+    this.#connection._fatalError = Object.assign(error, { fatal: true })
+    void this.#close(error)
+    report(this.#connection, error)
+  }
+
+  drained(): void {
+    this.#connection._command = null
+  }
+
+  #connected(error: Error | undefined): void {
+    const connection = this.#connection
+    if (error) {
+      this.broke(error)
+      return
+    }
+    connection.authorized = true
+    connection._handshakePacket = this.#link?.connection._handshakePacket
+    connection.emit('connect', connection._handshakePacket)
+  }
+
+  #add(command: Command): Command {
+    const connection = this.#connection
+    const Class = command.constructor
+    if (command._rows)
+      this.#submit(command, fromStatement(command, connection.serverStatus, this.#past, this.#dispatch?.brief === true))
+    // `execute` adds a cached Prepare before its own command, which prepares on whichever link it gets.
+    else if (Class === commands.Prepare) command.useCache || this.#prepare(command)
+    else if (Class === commands.Ping) this.#submit(command, PING)
+    else if (Class === commands.Reset) this.#wipe(command, this.#login, this.#use)
+    else if (Class === commands.ChangeUser) this.#wipe(command, changeUserRequest(command), undefined)
+    else if (Class === commands.Quit) void this.#quit(command)
+    else
+      process.nextTick(
+        deliver,
+        command,
+        new UsageError('the binary log cannot be read through a failover. Use mysql2.'),
+      )
+    return command
+  }
+
+  #submit(command: Command, request: MysqlRequest): void {
+    const { session } = this
+    const dispatch = this.#dispatch
+    const scope = dispatch && 'scope' in dispatch ? dispatch.scope : Scope.current()
+    try {
+      dispatch?.guard?.(request.statement)
+      if (dispatch?.guard && request.statement.mayCommit && COMMITS_IMPLICITLY.test(request.text)) {
+        throw new UsageError(
+          'the server would commit the transaction before this statement. Send it outside transaction().',
+        )
+      }
+    } catch (error) {
+      process.nextTick(deliver, command, error)
+      return
+    }
+    this.#connection._command = BUSY
+    const options = { scope, brief: dispatch?.brief, readOnly: dispatch?.readOnly }
+    const call: Call<MysqlRequest> = session.submit({ type: 'statement', request }, options, (error, result) => {
+      clearTimeout(timer)
+      this.#settled(request, error, call.aborted !== undefined)
+      Scope.enter(scope, () => deliver(command, error, result as Result))
+    })
+    const timer = command.timeout ? setTimeout(() => session.abort(call, queryTimeout()), command.timeout) : undefined
+  }
+
+  #settled(request: MysqlRequest, error: Error | undefined, timedOut: boolean): void {
+    const { session } = this
+    const { kind, setting } = request.statement
+    const connection = this.#connection
+    connection.serverStatus = this.#link?.connection.serverStatus ?? 0
+    if (session.clean) connection._command = null
+    if (!error && setting?.key === 'use') this.#use = request
+    // Drizzle never gives back a connection whose BEGIN failed, so an outage would drain the pool for good.
+    const isOurs = error instanceof FailoverError || timedOut
+    if (error && kind === 'begin' && isOurs && this.onLoan && session.clean) session.break(error)
+  }
+
+  /** The statement belongs to one socket, so the caller gets a handle that prepares again when it has to. */
+  #prepare(command: Command): void {
+    const connection = this.#connection
+    const { options, onResult } = command
+    const execute = (values: unknown, callback?: unknown): Command =>
+      typeof values === 'function' ? execute([], values) : connection.execute({ sql: options.sql }, values, callback)
+    command.onResult = (error, statement) => {
+      if (error) return onResult ? onResult(error) : report(command, error)
+      const handle = {
+        ...(statement as object),
+        _connection: connection,
+        execute,
+        close: () => connection.unprepare(options),
+      }
+      onResult?.(null, handle)
+    }
+    this.#submit(command, prepareRequest(options))
+  }
+
+  #wipe(command: Command, login: MysqlRequest, use: MysqlRequest | undefined): void {
+    const { session } = this
+    const scope = Scope.current()
+    const send = (request: MysqlRequest) => session.run({ type: 'statement', request })
+    void Promise.all([session.reset(), send(login), use && send(use)]).then(
+      () => {
+        this.#past.wipe()
+        this.#login = login
+        this.#use = use
+        const { user, password, database } = command
+        if (user !== undefined) Object.assign(this.#connection.config, { user, password, database })
+        this.#settled(login, undefined, false)
+        process.nextTick(() => Scope.enter(scope, () => deliver(command, undefined)))
+      },
+      (error) => {
+        session.break(error)
+        process.nextTick(() => Scope.enter(scope, () => deliver(command, error)))
+      },
+    )
+  }
+
+  async #quit(command: Command): Promise<void> {
+    this.#connection._closing = true
+    await this.session.reset()
+    await this.#close(fatal("Can't add new command when connection is in closed state"))
+    process.nextTick(() => command.onResult?.())
+  }
+
+  #close(reason: Error): Promise<void> {
+    const connection = this.#connection
+    this.#closed ??= this.session.close(reason).then(() => {
+      this.#release()
+      Object.assign(connection.stream, { destroyed: true })
+      process.nextTick(() => connection.emit('end'))
+    })
+    return this.#closed
+  }
+}

@@ -1,0 +1,36 @@
+import mysql from 'mysql2'
+import type { FailoverOptions } from '../engine/options.js'
+import { callbackFactories } from './factories.js'
+import * as self from './index.js'
+import type { CallbackConnection, CallbackPool } from './types.js'
+
+export type * from 'mysql2'
+export * from './common.js'
+export {
+  Charsets,
+  CharsetToEncoding,
+  clearParserCache,
+  createPoolCluster,
+  escape,
+  escapeId,
+  expand,
+  format,
+  raw,
+  setMaxParserCache,
+  TypedParameter,
+  Types,
+} from './common.js'
+export type { ConnectionOptions, PoolOptions } from './config.js'
+export * as default from './index.js'
+
+export type Connection = CallbackConnection
+export type Pool = CallbackPool
+
+export const { createConnection, createPool } = callbackFactories()
+export const { authPlugins } = mysql
+
+/** This module with `failover` options built in, for an ORM that takes a driver but drops options it does not know. */
+export function withFailover(failover: FailoverOptions): Omit<typeof self, 'default' | 'withFailover'> {
+  const { default: _, withFailover: __, ...rest } = self
+  return { ...rest, ...callbackFactories(failover) }
+}

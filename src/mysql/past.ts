@@ -1,0 +1,111 @@
+import mysql from 'mysql2'
+import { StateLostError } from '../engine/errors.js'
+import { END } from '../engine/sql-scanner.js'
+import type { Statement } from '../engine/statement.js'
+import { MysqlScanner, SYSTEM_VARIABLE } from './classify-scanner.js'
+import { takeSystemVariable } from './classify-survey.js'
+import type { Answered, Row } from './wire.js'
+
+/** What the server would tell of a write, had our marker and COMMIT not come after it. */
+export interface Diagnostics {
+  readonly rowCount: number | string
+  readonly warningCount: number
+  /** The rows of SHOW WARNINGS. */
+  readonly conditions: readonly Row[]
+}
+
+const LAST_ID =
+  /\blast_insert_id\s*\(\s*\)|@@(\w+\.)?(last_insert_id|identity)\b|\b(lastval|currval|previous\s+value)\b/i
+const LAST_COUNT = /\b(found_rows|row_count)\s*\(/i
+const LAST_WARNINGS = /\b(warnings|errors|warning_count|error_count)\b/i
+const SHOW_CONDITIONS = /^\s*show\s+(count\s*\(\s*\*\s*\)\s*)?(warnings|errors)(\s+limit[\s\d,]+)?[\s;]*$/i
+const REPLACED = new Error('it has since been replaced')
+
+/** What one session's statements can ask about those before them, and which link has the answers. */
+export class Past {
+  #idLink: string | undefined
+  #lastLink: string | undefined
+  #warned = false
+  #hidden: Diagnostics | undefined
+
+  note(link: string, { kind, recalls }: Statement, answer: Answered | undefined): void {
+    const { header } = answer ?? {}
+    // A write that returns rows does not say whether it made an id.
+    if (answer && (kind === 'write' || kind === 'other') && (header ? header.insertId : true)) this.#idLink = link
+    if (recalls && kind === 'read') {
+      this.#hidden &&= { ...this.#hidden, rowCount: -1 }
+      return
+    }
+    this.#lastLink = link
+    this.#warned = !answer || answer.warnings > 0
+    this.#hidden = undefined
+  }
+
+  hide(diagnostics: Diagnostics): void {
+    this.#hidden = diagnostics
+  }
+
+  wipe(): void {
+    this.#idLink = this.#lastLink = this.#hidden = undefined
+  }
+
+  /** The text to send on this link. An error where the server would give 0 or nothing for what it never saw. */
+  recall(text: string, link: string, quote: (value: unknown) => string): string | Error {
+    const asked = this.#hidden ? answerFrom(this.#hidden, text, quote) : text
+    if (link !== (this.#idLink ?? link) && LAST_ID.test(text))
+      return new StateLostError('the last id it made', REPLACED)
+    const counts = this.#hidden ? /\bfound_rows\s*\(/i : LAST_COUNT
+    const needsLink = counts.test(text) || (this.#warned && !this.#hidden && LAST_WARNINGS.test(text))
+    if (link === (this.#lastLink ?? link) || !needsLink) return asked
+    return new StateLostError('the counts and warnings of its last statement', REPLACED)
+  }
+}
+
+function answerFrom(hidden: Diagnostics, text: string, quote: (value: unknown) => string): string {
+  const [show, counts, what = '', limit = ''] = SHOW_CONDITIONS.exec(text) ?? []
+  if (!show) return withCounts(hidden, text)
+  const onlyErrors = what.toLowerCase() === 'errors'
+  if (counts) return withCounts(hidden, `SELECT @@session.${onlyErrors ? 'error' : 'warning'}_count`)
+  const rows = (onlyErrors ? errorsOf(hidden) : hidden.conditions).map(
+    ([level, code, message]) =>
+      `SELECT ${quote(level)} AS Level, ${Number(code)} AS Code, ${quote(message)} AS Message`,
+  )
+  return rows.length > 0 ? rows.join(' UNION ALL ') + limit : "SELECT '' AS Level, 0 AS Code, '' AS Message LIMIT 0"
+}
+
+function errorsOf({ conditions }: Diagnostics): Row[] {
+  return conditions.filter(([level]) => level === 'Error')
+}
+
+/** Puts the numbers in place of ROW_COUNT() and the two variables, keeping their type and their column's name. */
+function withCounts(hidden: Diagnostics, text: string): string {
+  const variables: Record<string, number> = { warning_count: hidden.warningCount, error_count: errorsOf(hidden).length }
+  const sql = new MysqlScanner(text, 0)
+  let answer = ''
+  let copied = 0
+  let inColumns = false
+  sql.nextStatement()
+  while (!sql.at(END)) {
+    const { start, previous, depth } = sql
+    const token = sql.take()
+    let value: number | string | undefined
+    let end = sql.end
+    if (depth === 0 && (token === 'select' || token === 'from')) inColumns = token === 'select'
+    if (token === 'row_count' && sql.accept('(') && sql.at(')')) {
+      end = sql.end
+      value = hidden.rowCount
+      sql.take()
+    } else if (token === SYSTEM_VARIABLE) {
+      end = sql.peek(() => (sql.take() && sql.accept('.') ? sql.end : end))
+      value = variables[takeSystemVariable(sql).name]
+    }
+    if (value === undefined) continue
+    const original = text.slice(start, end)
+    const isColumn =
+      inColumns && depth === 0 && ['select', ','].includes(previous) && [END, ',', 'from'].includes(sql.token)
+    answer += `${text.slice(copied, start)}(${original} * 0 + ${value})`
+    if (isColumn) answer += ` AS ${mysql.escapeId(original, true)}`
+    copied = end
+  }
+  return answer + text.slice(copied)
+}

@@ -1,0 +1,89 @@
+import type { Identity, Position } from '../engine/dialect.js'
+import { barsLedger, errno } from './faults.js'
+import { type Ask, ON_PRIMARY, type Wire } from './wire.js'
+
+/** The server thread behind a link. */
+export interface Backend {
+  readonly server: string
+  readonly serverId: number
+  readonly thread: number
+  /** The link has this thread to itself, on a known run of the server. Behind a proxy it may serve others too. */
+  readonly direct: boolean
+  /** Milliseconds of silence after which the server closes the connection: outside a transaction, and in one. */
+  readonly idleLimit: number
+  readonly transactionIdleLimit: number
+}
+
+const ROLE = '@@global.read_only, @@global.innodb_read_only'
+const PLACE = '@@global.server_id, @@global.hostname, @@global.port, CONNECTION_ID(), @@session.wait_timeout'
+/** Both terms count from the start of the statement, so the difference does not waver. */
+const started = (schema: string): string =>
+  `(SELECT UNIX_TIMESTAMP() - variable_value FROM ${schema}.global_status WHERE variable_name = 'Uptime')`
+const MARIADB_RUN = `${started('information_schema')}, @@session.idle_transaction_timeout,
+  @@session.idle_write_transaction_timeout, @@session.idle_readonly_transaction_timeout`
+const MYSQL_RUN = started('performance_schema')
+/** No such table in the schema, no such variable, or the table is turned off. */
+const UNSUPPORTED = new Set([1109, 1193, 3167])
+/** It has ended already, or is not ours to end. */
+const NOT_KILLED = new Set([1094, 1095])
+
+/** Newer MariaDB gives a word. */
+const isOn = (value: string | null | undefined): boolean => value !== '0' && value !== 'OFF'
+
+/** A direct link cannot outlive its server, so once that is `known` only the role is asked for. */
+export async function identify(wire: Wire, known: Backend | undefined): Promise<[Identity, Backend]> {
+  const { ask, connection } = wire
+  const select = async (columns: string) => (await ask(`${ON_PRIMARY}SELECT ${columns} LIMIT 1`))[0] ?? []
+  const row = known?.direct
+    ? await select(ROLE)
+    : await select(`${ROLE}, ${PLACE}, ${connection._isMariaDB ? MARIADB_RUN : MYSQL_RUN}`).catch((error) =>
+        barsLedger(error) || UNSUPPORTED.has(errno(error)) ? select(`${ROLE}, ${PLACE}`) : Promise.reject(error),
+      )
+  const [readOnly, innodbReadOnly, serverId, host, port, thread, waitTimeout, startedAt, ...idleTimeouts] = row
+  const limits = [waitTimeout, ...idleTimeouts].map((seconds) => Number(seconds) * 1000).filter((limit) => limit > 0)
+  const backend: Backend = known?.direct
+    ? known
+    : {
+        server: `${serverId} ${host}:${port} ${startedAt}`,
+        serverId: Number(serverId),
+        thread: Number(thread),
+        direct: Boolean(startedAt) && Number(thread) === connection.threadId,
+        idleLimit: Number(waitTimeout) * 1000,
+        transactionIdleLimit: Math.min(...limits),
+      }
+  const role = isOn(readOnly) || isOn(innodbReadOnly) ? 'standby' : 'primary'
+  return [{ role, server: backend.server, system: null, timeline: null }, backend]
+}
+
+export async function inspect(ask: Ask, own: Backend, other: Backend): Promise<'working' | 'idle' | 'unknown'> {
+  if (!own.direct || !other.direct || own.server !== other.server) return 'unknown'
+  const [row] = await ask(
+    `SELECT command, state FROM information_schema.processlist WHERE id = ${other.thread} LIMIT 1`,
+  )
+  const [command, state] = row ?? ['Sleep']
+  return command === 'Sleep' || /^(writing to net|sending to client)$/i.test(state ?? '') ? 'idle' : 'working'
+}
+
+/** One run of a server never gives a thread's number to another. */
+export async function evict(ask: Ask, own: Backend, other: Backend): Promise<void> {
+  if (!own.direct || !other.direct || own.server !== other.server) return
+  await ask(`KILL CONNECTION ${other.thread}`).catch((error) => NOT_KILLED.has(errno(error)) || Promise.reject(error))
+}
+
+/** Empty on a server that keeps no GTIDs. */
+export async function position({ ask, connection }: Wire): Promise<Position> {
+  const [row] = await ask(`${ON_PRIMARY}SELECT @@global.${connection._isMariaDB ? 'gtid_binlog_pos' : 'gtid_executed'}`)
+  const place = row?.[0] ?? ''
+  return { durable: place, latest: place }
+}
+
+export async function hasReplayed({ ask, connection }: Wire, positions: readonly string[]): Promise<boolean[]> {
+  const places = [...new Set(positions)].filter((place) => place !== '')
+  const tests = places.map((place) =>
+    connection._isMariaDB
+      ? `MASTER_GTID_WAIT(${connection.escape(place)}, 0) = 0`
+      : `GTID_SUBSET(${connection.escape(place)}, @@global.gtid_executed)`,
+  )
+  const [row] = tests.length > 0 ? await ask(`SELECT ${tests.join(', ')}`) : []
+  return positions.map((place) => row?.[places.indexOf(place)] === '1')
+}

@@ -1,0 +1,65 @@
+import type { Monitor } from '../engine/monitor.js'
+import { CONSISTENCIES, type Consistency } from '../engine/options.js'
+import { checkChoice, checkKeys, refuse } from '../policy/options.js'
+import { BasePool, CORE, EXECUTE, QUERY } from './base-pool.js'
+import { classify } from './classify.js'
+import { isNodeFault } from './faults.js'
+import { type Callback, copyConfig, type Options } from './internals.js'
+import { copyValues, type MysqlRequest, type Result } from './request.js'
+
+export interface ReplicaQueryOptions {
+  readonly consistency?: Consistency
+}
+
+export type Method = 'query' | 'execute'
+
+/** Behind `pool.replica`: one pool for each standby, with the same options and hooks as the primary's. */
+export class ReplicaPools {
+  readonly #primary: BasePool
+  readonly #acquireTimeout: number
+  readonly #pools = new Map<Monitor<MysqlRequest>, BasePool>()
+  #ended = false
+
+  constructor(primary: BasePool, acquireTimeout: number) {
+    this.#primary = primary
+    this.#acquireTimeout = acquireTimeout
+  }
+
+  async read(method: Method, given: string | Options, givenValues: unknown): Promise<Result> {
+    const named: Options = typeof given === 'string' ? { sql: given } : given
+    if (typeof named?.sql !== 'string') refuse(`the argument of replica.${method}()`, 'SQL, or options with sql', given)
+    const { failover = {}, ...rest } = named
+    const core = this.#primary[CORE]
+    checkKeys('failover', failover, ['consistency'])
+    const { consistency = core.context.settings.replica.consistency } = failover as ReplicaQueryOptions
+    checkChoice('failover.consistency', consistency, CONSISTENCIES)
+    const options = { ...rest, sql: named.sql, values: copyValues(givenValues ?? named.values) }
+    const read = (standby: Monitor<MysqlRequest> | undefined): Promise<Result> =>
+      new Promise((resolve, reject) => {
+        const done: Callback = (error, rows, fields) => (error ? reject(error) : resolve([rows, fields]))
+        this.#poolFor(standby)[method === 'query' ? QUERY : EXECUTE]({ readOnly: true }, options, undefined, done)
+      })
+    if (this.#ended) return read(undefined)
+    return core.replicas.read(classify(options.sql), consistency, read, (error) => !isNodeFault(error))
+  }
+
+  async end(): Promise<void> {
+    this.#ended = true
+    await Promise.all([...this.#pools.values()].map((pool) => new Promise((resolve) => pool.end(resolve))))
+  }
+
+  #poolFor(standby: Monitor<MysqlRequest> | undefined): BasePool {
+    const primary = this.#primary
+    if (!standby || this.#ended) return primary
+    let pool = this.#pools.get(standby)
+    if (!pool) {
+      const context = { ...primary[CORE].context, target: standby }
+      const config = { ...primary.config, connectionConfig: copyConfig(primary.config.connectionConfig) }
+      pool = new BasePool(config, this.#acquireTimeout, () => ({ context, release: () => {} }))
+      // Applications set up each connection here: its time zone, its SQL mode.
+      pool.on('connection', (connection) => primary.emit('connection', connection))
+      this.#pools.set(standby, pool)
+    }
+    return pool
+  }
+}

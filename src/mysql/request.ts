@@ -1,0 +1,155 @@
+import mysql from 'mysql2'
+import type { Request } from '../engine/dialect.js'
+import { both, LOCAL, OTHER } from '../engine/sql-effects.js'
+import type { Statement } from '../engine/statement.js'
+import { classify, holdsSeveral } from './classify.js'
+import { type Callback, type Command, commands, driver, NO_BACKSLASH_ESCAPES, type Options } from './internals.js'
+import type { Past } from './past.js'
+
+export interface MysqlRequest extends Request {
+  readonly text: string
+  /** The parameters of a prepared statement. Those of a plain query are in its text. */
+  readonly values: readonly unknown[] | undefined
+  /** The setting of NO_BACKSLASH_ESCAPES for which values were put into the text, where that matters. */
+  readonly escapedFor: number | undefined
+  /** The text for the other setting, if it is known. */
+  readonly otherText: string | undefined
+  /** The caller's own command, when rows go to its listeners as they come. */
+  readonly audience: Command | undefined
+  readonly past: Past | undefined
+  /** Makes the commands for one try. The last one carries the result. */
+  commands(text: string, callback: Callback | undefined): Command[]
+}
+
+/** What a request resolves with: the arguments of mysql2's callback. */
+export type Result = readonly [rows: unknown, fields?: unknown]
+
+/** Wipes the session, so every setting before it is obsolete. */
+const WIPE: Statement = { kind: 'setting', setting: { key: 'wipe', clears: [''], survivesRollback: true } }
+const BEGINS_READ_ONLY = /^\s*start\s+transaction\s+(with\s+consistent\s+snapshot\s*,\s*)?read\s+only\b[\w\s,]*;?\s*$/i
+const SETS_READ_ONLY = /^\s*set\b[\w\s,@.]*(\bread\s+only\b|\b(tx|transaction)_read_only\s*=\s*'?(1|on|true)\b)/i
+const RAW = {
+  rowsAsArray: true,
+  nestTables: false,
+  typeCast: (field: { string(encoding: string): unknown }) => field.string('utf8'),
+}
+
+/** From a command of `query` or `execute`. `serverStatus` is what its values were escaped for. */
+export function fromStatement(command: Command, serverStatus: number, past: Past, isCopy: boolean): MysqlRequest {
+  const { sql: text, onResult, _executeOptions: prepared } = command
+  const given = prepared ?? (command._queryOptions as Options)
+  const values = (prepared && (isCopy ? given.values : copyValues(given.values))) as unknown[] | undefined
+  const options = given.timeout || prepared ? { ...given, values, timeout: undefined } : given
+  const statement = describe(text)
+  const { kind, opaque } = statement
+  const streams = !onResult && (kind === 'read' || kind === 'other' || opaque === true)
+  const mayMisread = !prepared && text !== given.sql && text.includes('\\')
+  return {
+    statement,
+    size: text.length + (values?.reduce<number>((sum, value) => sum + sizeOf(value), 0) ?? 0),
+    streams,
+    forbidsWrites: kind === 'begin' ? BEGINS_READ_ONLY.test(text) : kind === 'setting' && SETS_READ_ONLY.test(text),
+    text,
+    values,
+    escapedFor: mayMisread ? serverStatus & NO_BACKSLASH_ESCAPES : undefined,
+    otherText: command._sqlForOtherMode ?? undefined,
+    audience: streams ? command : undefined,
+    past,
+    commands: maker(command.constructor, options, prepared !== undefined),
+  }
+}
+
+/** Apart from `fromStatement`, so that a journal does not keep the caller's callback alive. */
+function maker(Class: Command['constructor'], options: Options, isPrepared: boolean): MysqlRequest['commands'] {
+  return (sql, callback) => {
+    const command = new Class(isPrepared && sql !== options.sql ? { ...options, sql } : options, callback)
+    command.sql = sql
+    return isPrepared ? [prepareFor(command), command] : [command]
+  }
+}
+
+function prepareFor(execute: Command): Command {
+  return cachedPrepare(execute._executeOptions as Options, (error, statement) => {
+    execute.statement = statement
+    if (!error) return
+    // It is already in the connection's queue, and has nothing to send.
+    Object.assign(execute, { start: () => null })
+    if (execute.onResult) execute.onResult(error)
+    else execute.emit('error', error)
+  })
+}
+
+function cachedPrepare(options: Options, callback: Callback | undefined): Command {
+  return Object.assign(new commands.Prepare(options, callback), { useCache: true })
+}
+
+export function prepareRequest(options: Options): MysqlRequest {
+  return bareRequest(LOCAL, '', (_, callback) => [cachedPrepare(options, callback)])
+}
+
+export const PING: MysqlRequest = bareRequest(LOCAL, '', (_, callback) => [new commands.Ping(callback)])
+export const RESET: MysqlRequest = bareRequest(WIPE, '', (_, callback) => [new commands.Reset(callback)])
+
+export function changeUserRequest(login: Command): MysqlRequest {
+  return bareRequest(WIPE, '', (_, callback) => [new commands.ChangeUser({ ...login }, callback)])
+}
+
+export function wipesSession({ statement }: MysqlRequest): boolean {
+  return statement === WIPE
+}
+
+/** Its rows are arrays of text, whatever the application's options say. */
+export function ownRequest(statement: Statement, text: string): MysqlRequest {
+  return bareRequest(statement, text, ownCommands)
+}
+
+function ownCommands(sql: string, callback: Callback | undefined): Command[] {
+  return [driver.createQuery({ sql, ...RAW }, undefined, callback)]
+}
+
+function bareRequest(statement: Statement, text: string, make: MysqlRequest['commands']): MysqlRequest {
+  return {
+    statement,
+    size: text.length,
+    streams: false,
+    forbidsWrites: false,
+    text,
+    values: undefined,
+    escapedFor: undefined,
+    otherText: undefined,
+    audience: undefined,
+    past: undefined,
+    commands: make,
+  }
+}
+
+/** The text with its parameters in it, to be read and never sent. */
+export function spelledOut({ text, values }: MysqlRequest): string {
+  return values ? mysql.format(text, values as never) : text
+}
+
+/** A call may wait, or be sent again, long after its caller has reused the values. */
+export function copyValues(value: unknown): unknown {
+  if (typeof value !== 'object' || value === null) return value
+  if (Array.isArray(value)) return value.map(copyValues)
+  if (Buffer.isBuffer(value)) return Buffer.from(value)
+  if (value instanceof Date) return new Date(value)
+  if (!isPlain(value) || Object.getOwnPropertySymbols(value).length > 0) return value
+  return Object.fromEntries(Object.entries(value).map(([key, inner]) => [key, copyValues(inner)]))
+}
+
+function isPlain(value: unknown): value is object {
+  return typeof value === 'object' && value !== null && Object.getPrototypeOf(value) === Object.prototype
+}
+
+function sizeOf(value: unknown): number {
+  if (typeof value === 'string' || Buffer.isBuffer(value)) return value.length
+  if (!Array.isArray(value) && !isPlain(value)) return 8
+  return Object.values(value).reduce<number>((sum, inner) => sum + sizeOf(inner), 8)
+}
+
+/** Writes in one text commit one by one. Wrapping them would undo the earlier ones when a later one fails. */
+function describe(text: string): Statement {
+  const statement = classify(text)
+  return statement.kind === 'write' && holdsSeveral(text) ? both(statement, OTHER) : statement
+}

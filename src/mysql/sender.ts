@@ -1,0 +1,184 @@
+import type { Marker, Plan, Refusal, Refused, Reply, TransactionMode } from '../engine/dialect.js'
+import { UsageError } from '../engine/errors.js'
+import { LOCAL } from '../engine/sql-effects.js'
+import { errno, failsMarker, refusalOf } from './faults.js'
+import { Holds } from './holds.js'
+import { IN_READ_ONLY_TRANSACTION, IN_TRANSACTION, NO_BACKSLASH_ESCAPES } from './internals.js'
+import { COMMIT, markSql, ROLLBACK } from './ledger.js'
+import type { MysqlLink } from './link.js'
+import { type MysqlRequest, ownRequest, PING, RESET, wipesSession } from './request.js'
+import type { Storage } from './storage.js'
+import type { Answered, Failed, Outcome } from './wire.js'
+
+type Sent = Answered | Exclude<Reply, { type: 'done' }>
+
+const UNWRAPPABLE: Refused = { type: 'refused', error: new Error('not to be wrapped'), refusal: 'unwrappable' }
+const DEFINES_TABLES = /\b(alter|create|drop|rename)\b/i
+
+/**
+ * Carries out plans on one link. Each step waits for the answer to the one before: the server goes on after an error,
+ * so a statement would run without its BEGIN, and a COMMIT without its marker.
+ */
+export class Sender {
+  holds = new Holds()
+  readonly #link: MysqlLink
+  readonly #storage: Storage
+  #database: string | undefined
+
+  constructor(link: MysqlLink, storage: Storage, database: string | undefined) {
+    this.#link = link
+    this.#storage = storage
+    this.#database = database
+  }
+
+  send(request: MysqlRequest | undefined, plan: Plan, settle: (reply: Reply) => void): void {
+    const irreversible =
+      request && this.#needsRollback(request, plan) && this.#storage.known(request.text, this.#database)
+    if (request && irreversible === false && !plan.begin && !plan.end) this.#call(request, plan, settle)
+    else void this.#perform(request, plan, request ? irreversible : false).then(settle)
+  }
+
+  /** Whether the engine counts on a rollback to undo this request. */
+  #needsRollback({ statement: { kind, mayCommit, writes } }: MysqlRequest, { begin }: Plan): boolean {
+    if (kind === 'begin') return writes === true
+    const inTransaction = begin ? !begin.readOnly : this.#link.status === 'open' || this.#link.opensImplicitly
+    return inTransaction && (kind === 'write' || (kind === 'other' && !mayCommit))
+  }
+
+  async #perform(request: MysqlRequest | undefined, plan: Plan, known: boolean | undefined): Promise<Reply> {
+    const link = this.#link
+    const { begin, wraps, end, marker } = plan
+    const irreversible = known ?? (await this.#lookUp(request as MysqlRequest))
+    if (wraps && (irreversible || link.confined)) return UNWRAPPABLE
+    const begun = begin && (await this.#begin(begin))
+    if (begun && begun.type !== 'done') return begun
+    if (end === 'commit' && (!request || request.statement.kind === 'commit')) return this.#commit(request, marker)
+
+    const reply = request && (await new Promise<Sent>((resolve) => this.#call(request, plan, resolve)))
+    if (request && reply && wraps) await this.#conceal(request, reply)
+    if (reply && (!end || reply.type !== 'done')) return irreversible ? { ...reply, irreversible } : reply
+    if (!end) return begun as Reply
+    const ended = end === 'commit' ? await this.#commit(undefined, marker) : await this.#own(ROLLBACK)
+    return reply && ended.type === 'done' ? { ...reply, marked: ended.marked } : ended
+  }
+
+  /** A table that we cannot ask about counts as the worse kind. A lost link shows at the next step. */
+  #lookUp({ text }: MysqlRequest): Promise<boolean> {
+    const link = this.#link
+    return link.aside(() => this.#storage.lookUp(link, text, this.#database)).catch((error) => errno(error) > 0)
+  }
+
+  async #begin({ isolation, readOnly }: TransactionMode): Promise<Sent> {
+    const isolated = isolation && (await this.#own(`SET TRANSACTION ISOLATION LEVEL ${isolation.toUpperCase()}`))
+    if (isolated && isolated.type !== 'done') return isolated
+    const begun = await this.#own(
+      `START TRANSACTION${readOnly === undefined ? '' : readOnly ? ' READ ONLY' : ' READ WRITE'}`,
+    )
+    if (begun.type === 'done') this.holds.tablesLocked = false
+    return begun
+  }
+
+  async #commit(request: MysqlRequest | undefined, marker: Marker | undefined): Promise<Reply> {
+    const link = this.#link
+    const { serverStatus, _isMariaDB } = link.connection
+    const mark = marker && !(serverStatus & IN_READ_ONLY_TRANSACTION) && markSql(marker, link.backend.serverId)
+    const commit = request ?? ownRequest(LOCAL, COMMIT)
+    // MariaDB runs the two as one block, which stops at an error. MySQL has no such block outside stored programs.
+    const together = mark && _isMariaDB && (!request || /^commit;?$/i.test(request.text))
+    const marked = mark && !together ? await this.#own(mark) : undefined
+    if (marked?.type === 'refused' && failsMarker(marked.error)) return { ...marked, refusal: 'marker' }
+    if (marked && marked.type !== 'done') return marked
+
+    const text = together ? `BEGIN NOT ATOMIC ${mark}; ${commit.text.replace(';', '')}; END` : commit.text
+    const outcome = await link.exchange(together ? ownRequest(LOCAL, text) : commit, text, request && Infinity)
+    if (outcome.type === 'done') {
+      request?.past?.note(link.id, request.statement, outcome)
+      if (outcome.header) outcome.header.affectedRows = 0
+      return { ...outcome, marked: Boolean(mark) }
+    }
+    const reply = outcome.type === 'failed' ? await this.#refused(outcome, '') : outcome
+    if (reply.type === 'lost') return reply
+    Object.assign(reply.error, { sql: request?.text ?? 'COMMIT' })
+    if (together && failsMarker(reply.error)) return { ...reply, refusal: 'marker' }
+    // It has ended, and the error does not say that it rolled back.
+    return reply.refusal === 'other' && link.status === 'idle' ? { ...reply, refusal: 'unknown' } : reply
+  }
+
+  /** Sends the caller's request. */
+  #call(request: MysqlRequest, { digest }: Plan, settle: (reply: Sent) => void): void {
+    const text = this.#textOf(request)
+    if (typeof text !== 'string') {
+      process.nextTick(settle, refusal(text, 'other', true))
+      return
+    }
+    this.#link.run(request, text, digest, (outcome) => {
+      if (outcome.type !== 'lost') this.#note(request, outcome.type === 'done' ? outcome : undefined)
+      if (outcome.type !== 'failed') settle(outcome)
+      else void this.#refused(outcome, text, request.statement.opaque).then(settle)
+    })
+  }
+
+  #textOf({ text, escapedFor, otherText, statement, past }: MysqlRequest): string | Error {
+    const { connection, id } = this.#link
+    const fits = escapedFor === undefined || escapedFor === (connection.serverStatus & NO_BACKSLASH_ESCAPES)
+    const escaped = fits ? text : otherText
+    if (escaped === undefined) {
+      return new UsageError(
+        'its values were escaped for a server with another NO_BACKSLASH_ESCAPES setting, so the query was not sent. ' +
+          'Give every node the same sql_mode.',
+      )
+    }
+    return statement.recalls && past ? past.recall(escaped, id, (value) => connection.escape(value)) : escaped
+  }
+
+  #note(request: MysqlRequest, answer: Answered | undefined): void {
+    const { statement, past, text } = request
+    past?.note(this.#link.id, statement, answer)
+    if (statement.acquires || statement.releases) this.holds.note(request, answer !== undefined, this.#database)
+    if (statement.kind === 'read' || statement.kind === 'write') return
+    if (statement.kind === 'other' && DEFINES_TABLES.test(text)) this.#storage.forget()
+    if (!answer) return
+    if (wipesSession(request)) {
+      this.holds = new Holds()
+      if (request !== RESET) this.#database = this.#link.connection.config.database
+    }
+    for (const header of [answer.result[0]].flat() as Answered['header'][]) {
+      this.#database = header?.stateChanges?.schema ?? (statement.setting?.key === 'use' ? text : this.#database)
+    }
+  }
+
+  /** Keeps what our own statements are about to wipe, and takes our transaction out of the result. */
+  async #conceal({ past }: MysqlRequest, reply: Sent): Promise<void> {
+    if (reply.type === 'lost' || (reply.type === 'refused' && errno(reply.error) === 0)) return
+    const { header, warnings = 1 } = reply.type === 'done' ? reply : {}
+    if (header) header.serverStatus &= ~IN_TRANSACTION
+    const conditions = warnings > 0 ? await this.#link.ask('SHOW WARNINGS').catch(() => []) : []
+    const warningCount = reply.type === 'done' ? warnings : conditions.length
+    past?.hide({ rowCount: header?.affectedRows ?? -1, warningCount, conditions })
+  }
+
+  async #own(sql: string): Promise<Sent> {
+    const outcome: Outcome = await this.#link.exchange(ownRequest(LOCAL, sql))
+    return outcome.type === 'failed' ? this.#refused(outcome, '') : outcome
+  }
+
+  /** An error does not say whether the transaction survived it, and after a deadlock it has not. A ping does. */
+  async #refused({ error, partly }: Failed, sql: string, opaque?: boolean): Promise<Exclude<Reply, { type: 'done' }>> {
+    const pinged = errno(error) > 0 ? await this.#link.exchange(PING) : undefined
+    if (pinged && pinged.type !== 'done') {
+      this.#link.destroy(error)
+      return { type: 'lost', error }
+    }
+    const why = refusalOf(error, sql)
+    // Sending the text again would repeat the statements that ran.
+    return refusal(
+      error,
+      partly && why === 'readOnly' && this.#link.status === 'idle' ? 'other' : why,
+      !partly && !opaque,
+    )
+  }
+}
+
+function refusal(error: Error, why: Refusal, untouched: boolean): Refused {
+  return { type: 'refused', error, refusal: why, untouched }
+}

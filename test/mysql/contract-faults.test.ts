@@ -1,0 +1,4 @@
+import { describeFaults } from '../contract/faults.js'
+import { driver } from './driver.js'
+
+describeFaults(driver)

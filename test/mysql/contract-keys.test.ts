@@ -1,0 +1,4 @@
+import { describeKeys } from '../contract/keys.js'
+import { driver } from './driver.js'
+
+describeKeys(driver)

@@ -1,0 +1,4 @@
+import { describeReplay } from '../contract/replay.js'
+import { driver } from './driver.js'
+
+describeReplay(driver)
