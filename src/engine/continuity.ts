@@ -159,9 +159,9 @@ export class Continuity<Q extends Request> {
     if (!transaction) return
     // Replaying would defeat the limit that the operator set.
     if (this.#context.dialect.lossCause(loss.error) === 'expired') this.loseTransaction(loss.error)
-    const { mode, journal, scope, unreplayable } = transaction
+    const { managed, journal, scope, unreplayable } = transaction
     // A function that can start again makes fresh decisions, which beats checking its old ones.
-    const restarts = mode && journal.length > 0 && !scope?.committed
+    const restarts = managed && journal.length > 0 && !scope?.committed
     const why = unreplayable ?? (restarts ? 'has to start again' : undefined)
     if (why) this.loseTransaction(new TransactionLostError(why, loss.error), loss)
   }

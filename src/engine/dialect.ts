@@ -16,6 +16,8 @@ export interface Identity {
   readonly system: string | null
   /** Rises with each promotion, where the server tells. */
   readonly timeline: number | null
+  /** The database has rules under which a marker would store a wrong count. Only a monitor's link asks. */
+  readonly divertsWrites?: boolean
 }
 
 /**
@@ -43,6 +45,8 @@ export interface Request {
   readonly streams: boolean
   /** It makes its transaction read-only. */
   readonly forbidsWrites: boolean
+  /** Set for a plain BEGIN that can wait to travel with the next statement: gives its result. */
+  readonly foresee?: (() => unknown) | undefined
   /** Set when a marker can store its whole result: rebuilds the result from what was stored. */
   readonly revive?: ((stored: string) => unknown) | undefined
 }

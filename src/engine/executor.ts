@@ -40,6 +40,9 @@ export class Executor<Q extends Request> {
     const { counters } = this.#context.telemetry
     const kind = call.request?.statement.kind ?? call.job.type
     let attempts: Attempts | undefined
+    if (call.request?.statement.chains && session.transaction?.unsent) {
+      return this.#context.dialect.endResult(kind === 'commit' ? 'COMMIT' : 'ROLLBACK')
+    }
     for (;;) {
       if (kind === 'rollback' && (session.transaction?.lost || !session.transaction?.begun) && this.#isOffline()) {
         return this.#rolledBack(call)
@@ -109,13 +112,13 @@ export class Executor<Q extends Request> {
     session.loseTransaction(new TransactionLostError('a chained transaction cannot be replayed', error))
   }
 
-  #attempt(line: Line<Q>, call: Call<Q>): Promise<unknown> | undefined {
+  #attempt(line: Line<Q>, call: Call<Q>): unknown {
     const session = this.#session
     const { transaction } = session
     const { job } = call
     if (job.type === 'connect') return undefined
     if (job.type === 'begin') {
-      session.transaction = new Transaction<Q>(call.options.scope, this.#context.settings.maxJournal, job.mode)
+      session.transaction = new Transaction<Q>(call.options.scope, this.#context.settings.maxJournal, job.mode, true)
       return undefined
     }
     if (job.type !== 'statement') {
@@ -126,6 +129,10 @@ export class Executor<Q extends Request> {
     if (transaction) {
       const commits = kind === 'commit' && !request.streams
       return commits ? this.#commit(line, call, transaction) : this.#inTransaction(line, call, request, transaction)
+    }
+    if (request.foresee) {
+      session.transaction = new Transaction<Q>(call.options.scope, this.#context.settings.maxJournal, DEFAULT_MODE)
+      return request.foresee()
     }
     if (line.link.opensImplicitly && (kind === 'read' || kind === 'write') && !call.options.readOnly) {
       session.transaction = new Transaction<Q>(call.options.scope, this.#context.settings.maxJournal)
@@ -173,7 +180,8 @@ export class Executor<Q extends Request> {
   async #write(line: Line<Q>, call: Call<Q>, request: Q): Promise<unknown> {
     const marker = this.#committer.marker(line)
     const holds = this.#asksHolds(call, request)
-    const store = marker !== undefined && request.revive !== undefined && !call.unstorable
+    const storable = request.revive !== undefined && !call.unstorable && line.monitor.identity?.divertsWrites === false
+    const store = marker !== undefined && storable
     let first: Done | undefined
     if (!store && !(call.options.oneTrip && !holds)) {
       const reply = await line.send(request, { begin: DEFAULT_MODE, wraps: true, holds })
@@ -227,7 +235,7 @@ export class Executor<Q extends Request> {
     const reply = await line.send(request, {
       begin: transaction.begun ? undefined : transaction.mode,
       digest: transaction.unreplayable ? undefined : this.#context.settings.maxJournal,
-      holds: !transaction.mode && this.#asksHolds(call, request),
+      holds: !transaction.managed && this.#asksHolds(call, request),
     })
     session.tether.mayCommit = false
     if (mayCommit) {
@@ -259,7 +267,9 @@ export class Executor<Q extends Request> {
 
   #endedUnderUs(transaction: Transaction<Q>, reply: Done | Refused, mayHaveCommitted: boolean): void {
     const cause = reply.type === 'refused' ? reply.error : undefined
-    if (!transaction.mode) this.#session.endTransaction(mayHaveCommitted ? undefined : false)
+    // If it was our BEGIN that failed, the caller still believes in the transaction.
+    const neverBegan = transaction.mode && transaction.journal.length <= 1 && cause && !mayHaveCommitted
+    if (!transaction.managed && !neverBegan) this.#session.endTransaction(mayHaveCommitted ? undefined : false)
     // The rest of the function must not run outside its transaction.
     else this.#session.loseTransaction(cause && !mayHaveCommitted ? cause : new TransactionEndedError(cause))
   }
@@ -269,7 +279,7 @@ export class Executor<Q extends Request> {
     const { request } = call
     if (!transaction.begun) {
       session.endTransaction(true)
-      return undefined
+      return this.#context.dialect.endResult('COMMIT')
     }
     if (line.link.status === 'failed') return this.#commitFailed(line, call, transaction)
     const seemsToRead = !transaction.wrote && (transaction.readOnly || !transaction.unreplayable)

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import { checkSignal } from '../policy/abort.js'
 import { backoff } from '../policy/backoff.js'
 import { checkKeys, refuse } from '../policy/options.js'
@@ -60,7 +61,8 @@ export async function retryWork<T>(
   if (typeof work !== 'function') refuse('the argument of retry()', 'a function', work)
   checkKeys('retry', options, ['signal'])
   checkSignal('retry.signal', options.signal)
-  return rerun(() => work(), Scope.current(), settings, counters, options.signal)
+  // Prisma sends all the batches of one tick in the async context of the first, so each run starts a tick of its own.
+  return rerun(() => nextTurn().then(() => work()), Scope.current(), settings, counters, options.signal)
 }
 
 /** `pool.retry` for code that has no pool of ours to hand, with the default limits. */

@@ -17,8 +17,10 @@ export function outcomeOf(reply: Done | Refused): string | undefined {
 
 /** An open transaction as its caller sees it, with the journal that can redo it on another line. */
 export class Transaction<Q extends Request> {
-  /** Set when we send the BEGIN, for `pool.transaction`. A caller's own BEGIN is the journal's first entry. */
+  /** Set when we send the BEGIN, with the first statement. Otherwise the journal's first entry opens it. */
   readonly mode: TransactionMode | undefined
+  /** It belongs to `pool.transaction`, whose function can be run again. */
+  readonly managed: boolean
   readonly scope: Scope | undefined
   journal: JournalEntry<Q>[] = []
   /** Why it cannot be replayed, as the end of a sentence. */
@@ -42,13 +44,19 @@ export class Transaction<Q extends Request> {
   #room: number
   #pending = true
 
-  constructor(scope: Scope | undefined, maxJournal: number, mode?: TransactionMode) {
+  constructor(scope: Scope | undefined, maxJournal: number, mode?: TransactionMode, managed: boolean = false) {
     this.mode = mode
+    this.managed = managed
     this.scope = scope
     this.begun = mode === undefined
     this.readOnly = mode?.readOnly === true
     this.#room = maxJournal
     scope?.open()
+  }
+
+  /** No server has heard of it yet. */
+  get unsent(): boolean {
+    return !this.begun && !this.lost && !this.unreplayable && this.journal.length === 0
   }
 
   get settings(): Q[] {
@@ -62,7 +70,7 @@ export class Transaction<Q extends Request> {
     // The server stops a function from writing in a read-only transaction.
     if (mayWrite && !(this.readOnly && opaque)) this.wrote = true
     if (reply.type === 'refused') this.failure ??= reply.error
-    else this.#succeeded(request, reply)
+    else this.#succeeded(request)
 
     const hold = acquires?.find(({ scope }) => scope === 'transaction')
     if (hold) this.forbidReplay(`it held ${hold.name}, which cannot be restored`)
@@ -93,7 +101,7 @@ export class Transaction<Q extends Request> {
     this.journal = []
   }
 
-  #succeeded(request: Q, reply: Done): void {
+  #succeeded(request: Q): void {
     const { setting, savepoint } = request.statement
     if (setting && !setting.survivesRollback) this.#changes.push(request)
     if (!savepoint) return

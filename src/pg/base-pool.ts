@@ -1,5 +1,4 @@
 import pg from 'pg'
-import type { CallOptions } from '../engine/call.js'
 import type { Context } from '../engine/context.js'
 import { DEFAULT_ACQUIRE_TIMEOUT, PoolCore, type Ticket } from '../engine/pool-core.js'
 import { Scope } from '../engine/scope.js'
@@ -8,9 +7,10 @@ import { warn } from '../engine/telemetry.js'
 import { OptionError } from '../policy/errors.js'
 import { checkCount, checkNumber } from '../policy/options.js'
 import { Client, CONDUIT, poolContexts, QUERY } from './client.js'
+import type { Dispatch } from './conduit.js'
 import type { PoolConfig } from './config.js'
 import type { PoolInternals } from './internals.js'
-import { copyConfig, type QueryMethod } from './query-options.js'
+import { copyConfig, newDispatch, type QueryMethod } from './query-options.js'
 import { encodeParameters, type PgRequest } from './request.js'
 
 export type Borrowed = Client & pg.PoolClient
@@ -20,6 +20,7 @@ type Queried = (error: Error | undefined, result?: unknown) => void
 type OpenContext = (pool: BasePool) => { context: Context<PgRequest>; release(): void }
 
 export const CORE = Symbol('core')
+export const COPY = Symbol('copy')
 export const ACQUIRE = Symbol('acquire')
 
 const NOTHING_TO_RELEASE: Release = () => {}
@@ -51,7 +52,7 @@ export class BasePool extends pg.Pool {
 
   static {
     BasePool.prototype.query = function (this: BasePool, config: unknown, values: unknown, callback: unknown) {
-      return this[QUERY]({}, config, values, callback)
+      return this[QUERY](newDispatch(), config, values, callback)
     } as BasePool['query']
   }
 
@@ -90,14 +91,15 @@ export class BasePool extends pg.Pool {
     return false
   }
 
-  [QUERY](options: CallOptions, given: unknown, values: unknown, callback: unknown): unknown {
+  [QUERY](dispatch: Dispatch, given: unknown, values: unknown, callback: unknown): unknown {
     if (typeof given === 'function') return super.query(given as never)
-    if (typeof values === 'function') return this[QUERY](options, given, undefined, values)
-    if (!callback) return promised((settle) => this[QUERY](options, given, values, settle))
-    const scope = options.scope ?? Scope.current()
+    if (typeof values === 'function') return this[QUERY](dispatch, given, undefined, values)
+    if (!callback) return promised((settle) => this[QUERY](dispatch, given, values, settle))
+    const { scope } = dispatch
     const isConfig = typeof given === 'object' && given !== null && !('submit' in given)
     const config = isConfig ? copyConfig(given) : given
-    const dispatch = { ...options, scope, brief: true, bind: this.#copyParameters(config, values) }
+    dispatch.brief = true
+    dispatch.bind ??= this[COPY](config, values)
     const settle: Queried = (error, result) => {
       try {
         Scope.enter(scope, () => (error ? (callback as Queried)(error) : (callback as Queried)(undefined, result)))
@@ -175,7 +177,7 @@ export class BasePool extends pg.Pool {
   }
 
   /** The wait for a client can be long, and the caller may reuse its array meanwhile. */
-  #copyParameters(config: unknown, given: unknown): Buffer | undefined {
+  [COPY](config: unknown, given: unknown): Buffer | undefined {
     const { values, binary, submit } =
       typeof config === 'object' ? ((config ?? {}) as Record<string, unknown>) : NO_CONFIG
     if (submit || !(given || values)) return undefined

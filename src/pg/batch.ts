@@ -1,6 +1,8 @@
 import { serialize } from 'pg-protocol'
 import type { Marker, Plan, TransactionMode } from '../engine/dialect.js'
+import type { Message } from './exchange.js'
 import type { Connection } from './internals.js'
+import { storedSql } from './marker-sql.js'
 import { type Backend, HOLDS_SQL } from './probes.js'
 import type { PgRequest } from './request.js'
 
@@ -22,8 +24,12 @@ export interface Channel {
   readonly backend: Backend
   /** Marks a transaction as ours on a pooled link. */
   readonly tagSql: string
+  /** Nothing suggests that the session has changed its role or turned read-only. */
+  readonly asOwner: boolean
+  markerSql(marker: Marker): string
+  readonly onAside: ((message: Message) => void) | undefined
   /** A name under which this link may keep the text prepared, or an empty one. */
-  nameFor(text: string, isOurs: boolean): string
+  nameFor(text: string, role: StepRole): string
 }
 
 const NO_VALUES = serialize.bind()
@@ -33,30 +39,33 @@ const SYNC = serialize.sync()
 /** A Bind's type, length, and two empty names. */
 const BIND_HEADER = 7
 const COPIED_UP_TO = 65_536
-const MARK_FUNCTION = '.mark('
 
-/** Our fixed statements, each as Parse, Bind and Execute. */
-const FIXED = new Map<string, Buffer>()
+export const OUR_PREFIX = 'ridethrough_'
+
+/** BEGIN, COMMIT and the like: a step with its messages, ready to send. */
+interface Fixed {
+  readonly step: Step
+  readonly parse: Buffer
+  readonly run: Buffer
+}
+
+const FIXED = { named: new Map<string, Fixed>(), unnamed: new Map<string, Fixed>() }
+
+function fixed(role: StepRole, text: string, named: boolean): Fixed {
+  const known = named ? FIXED.named : FIXED.unnamed
+  let messages = known.get(text)
+  if (!messages) {
+    const name = named ? OUR_PREFIX + text.replaceAll(' ', '_') : ''
+    const run = Buffer.concat([serialize.bind({ statement: name }), EXECUTE])
+    messages = { step: { role, text, name, trailing: false }, parse: serialize.parse({ text, name }), run }
+    known.set(text, messages)
+  }
+  return messages
+}
 
 function beginSql({ isolation, readOnly }: TransactionMode): string {
   const access = readOnly === undefined ? '' : readOnly ? ' READ ONLY' : ' READ WRITE'
   return `BEGIN${isolation ? ` ISOLATION LEVEL ${isolation.toUpperCase()}` : ''}${access}`
-}
-
-function markSql({ ledger, socket }: Marker, n: string | number, result: string): string {
-  return `SELECT ${ledger}${MARK_FUNCTION}'${socket}', ${n}, ${result})`
-}
-
-/** The statement and its marker as one, so that the marker can hold the statement's command tag. */
-function storedSql({ text, command }: PgRequest, marker: Marker): string {
-  const tag = `pg_catalog.concat('${command === 'INSERT' ? 'INSERT 0' : command} ', pg_catalog.count(*))`
-  const trimmed = text.trimEnd()
-  const statement = trimmed.endsWith(';') ? trimmed.slice(0, -1) : trimmed
-  return `WITH ridethrough AS (${statement}\nRETURNING 1) ${markSql(marker, marker.n, tag)}, ${tag} FROM ridethrough`
-}
-
-export function failedInMark(error: Error): boolean {
-  return (error as { where?: string }).where?.includes(`${MARK_FUNCTION}uuid,bigint,text)`) === true
 }
 
 /**
@@ -69,40 +78,38 @@ export class Batch {
   readies = 0
   /** The caller's text goes as a simple query, which may hold several statements and needs no Sync. */
   readonly simple: boolean
-  readonly #channel: Channel
+  readonly channel: Channel
   readonly #parts: Buffer[] = []
   #unsynced = false
   #trailing = false
 
   constructor(channel: Channel, request: PgRequest | undefined, plan: Plan) {
-    this.#channel = channel
+    this.channel = channel
     const { begin, end, marker, store } = plan
     const { direct } = channel.backend
     const kind = request?.statement.kind
     this.simple = request !== undefined && !request.bind && !store && !(kind === 'commit' && marker)
 
-    if (request && store && marker) {
-      // One statement is a transaction by itself, but a proxy could take this one for a read.
-      if (!direct) this.#begin(begin ?? {})
-      this.#add('stored', storedSql(request, marker), '', request)
-      if (!direct) this.#fixed('end', 'COMMIT')
-    } else {
-      if (begin) this.#begin(begin)
+    // Up to its Sync a batch is one transaction anyway, but a proxy could take it for a read.
+    const isWhole = direct && !this.simple && begin !== undefined && end === 'commit'
+    if (begin && !isWhole) this.#begin(begin)
+    if (request && store && marker) this.#stored(request, marker)
+    else {
       if (request && kind !== 'commit') this.#caller(request)
       if (marker) this.#mark(marker)
-      if (request && kind === 'commit') this.#caller(request)
-      else if (end) this.#fixed('end', end.toUpperCase())
     }
+    if (request && kind === 'commit') this.#caller(request)
+    else if (end && !isWhole) this.#fixed('end', end === 'commit' ? 'COMMIT' : 'ROLLBACK')
     this.#sync()
 
     this.#trailing = true
     if (kind === 'begin' && !direct) this.#add('other', channel.tagSql, '')
-    if (plan.holds) this.#add('holds', HOLDS_SQL, channel.nameFor(HOLDS_SQL, true))
+    if (plan.holds) this.#add('holds', HOLDS_SQL, channel.nameFor(HOLDS_SQL, 'holds'))
     this.#sync()
   }
 
   write(): void {
-    const { stream } = this.#channel.connection
+    const { stream } = this.channel.connection
     const parts = this.#parts
     let size = 0
     for (const part of parts) size += part.length
@@ -113,13 +120,17 @@ export class Batch {
 
   #begin(mode: TransactionMode): void {
     this.#fixed('other', beginSql(mode))
-    if (!this.#channel.backend.direct) this.#add('other', this.#channel.tagSql, '')
+    if (!this.channel.backend.direct) this.#add('other', this.channel.tagSql, '')
   }
 
   #mark(marker: Marker): void {
-    const text = markSql(marker, '$1', 'NULL')
+    const text = this.channel.markerSql(marker)
     const bind = serialize.bind({ values: [String(marker.n)] })
-    this.#add('mark', text, this.#channel.nameFor(text, true), { bind, types: undefined })
+    this.#add('mark', text, this.channel.nameFor(text, 'mark'), { bind, types: undefined })
+  }
+
+  #stored(request: PgRequest, marker: Marker): void {
+    this.#add('stored', storedSql(request, marker, this.channel.asOwner), '', request)
   }
 
   #caller(request: PgRequest): void {
@@ -132,18 +143,19 @@ export class Batch {
       return
     }
     const nameable = (statement.kind === 'read' || statement.kind === 'write') && !Array.isArray(request.types)
-    this.#add('caller', text, request.name || (nameable ? this.#channel.nameFor(text, false) : ''), request)
+    this.#add('caller', text, request.name || (nameable ? this.channel.nameFor(text, 'caller') : ''), request)
   }
 
   #fixed(role: StepRole, text: string): void {
-    let messages = FIXED.get(text)
-    if (!messages) {
-      messages = Buffer.concat([serialize.parse({ text }), NO_VALUES, EXECUTE])
-      FIXED.set(text, messages)
-    }
-    this.steps.push({ role, text, name: '', trailing: false })
-    this.#parts.push(messages)
+    const { step, parse, run } = fixed(role, text, this.channel.backend.direct)
+    this.steps.push(step)
+    if (this.#needsParse(step.name)) this.#parts.push(parse)
+    this.#parts.push(run)
     this.#unsynced = true
+  }
+
+  #needsParse(name: string): boolean {
+    return name === '' || !Object.hasOwn(this.channel.connection.parsedStatements, name)
   }
 
   #add(role: StepRole, text: string, name: string, values?: Pick<PgRequest, 'bind' | 'types'>): void {
@@ -152,7 +164,7 @@ export class Batch {
     this.steps.push({ role, text, name, trailing: this.#trailing })
     this.#unsynced = true
     // pg takes `types` both as parsers and, if it is an array, as the parameters' types.
-    if (name === '' || !Object.hasOwn(this.#channel.connection.parsedStatements, name)) {
+    if (this.#needsParse(name)) {
       parts.push(serialize.parse({ text, name, types: Array.isArray(types) ? types : undefined }))
     }
     if (name === '') parts.push(bind)

@@ -5,7 +5,7 @@ import { Conduit, type Dispatch } from './conduit.js'
 import { type ClientConfig, readConfig } from './config.js'
 import { createDialect } from './dialect.js'
 import type { ClientInternals, Submittable } from './internals.js'
-import { type QueryMethod, readQueryOptions } from './query-options.js'
+import { newDispatch, type QueryMethod, readQueryOptions } from './query-options.js'
 import type { PgRequest } from './request.js'
 
 /** The context of each pool, by the options object that it gives its clients. */
@@ -28,7 +28,7 @@ export class Client extends pg.Client {
   readonly #connectTimeout: number
   /** Instructions for the queries that pg has queued, which it does until we are connected. */
   readonly #queued = new Map<Submittable, Dispatch>()
-  #next: Dispatch = {}
+  #next: Dispatch = newDispatch()
 
   constructor(given?: string | ClientConfig) {
     const pooled = typeof given === 'object' ? poolContexts.get(given) : undefined
@@ -48,15 +48,17 @@ export class Client extends pg.Client {
 
   static {
     Client.prototype.query = function (this: Client, config: unknown, values: unknown, callback: unknown) {
-      return this[QUERY]({}, config, values, callback)
+      return this[QUERY](newDispatch(), config, values, callback)
     } as Client['query']
   }
 
   /** Goes through pg's own `query`, which reads the arguments and is where tracing hooks in. */
-  [QUERY](instructions: Dispatch, given: unknown, values: unknown, callback: unknown): unknown {
+  [QUERY](dispatch: Dispatch, given: unknown, values: unknown, callback: unknown): unknown {
+    // Tracing looks for the callback in the last argument only.
+    if (typeof values === 'function' && !callback) return this[QUERY](dispatch, given, undefined, values)
     const internals = this.#internals
     const { _queryable, _ending } = internals
-    const { config, dispatch } = readQueryOptions(given, instructions)
+    const config = readQueryOptions(given, dispatch)
     this.#next = dispatch
     // A session that broke says why, where pg would only say that it is not queryable.
     if (!_queryable) Object.assign(internals, { _queryable: true, _ending: false })

@@ -15,12 +15,16 @@ import { fromQuery, fromSubmittable, type PgRequest } from './request.js'
 
 /** How to run one query. */
 export interface Dispatch extends CallOptions {
+  scope: Scope | undefined
+  brief: boolean
+  readOnly: boolean
+  oneTrip: boolean | undefined
   /** The caller passed an object that speaks the protocol itself. */
-  readonly streams?: boolean | undefined
-  readonly timeout?: number | undefined
+  streams: boolean
+  timeout: number | undefined
   /** The parameters, where they were copied before the client was taken. */
-  readonly bind?: Buffer | undefined
-  readonly guard?: Guard | undefined
+  bind: Buffer | undefined
+  guard: Guard | undefined
 }
 
 /** Runs a client's queries on its session, and tells the client's listeners what pg would tell them. */
@@ -64,7 +68,7 @@ export class Conduit implements SessionOwner<PgRequest> {
   dispatch(query: Submittable, dispatch: Dispatch): void {
     const session = this.session as Session<PgRequest>
     const { connection } = this.#client
-    const { scope, timeout = this.#queryTimeout, oneTrip } = dispatch
+    const { scope, timeout = this.#queryTimeout } = dispatch
     let request: PgRequest
     try {
       request = dispatch.streams ? fromSubmittable(query) : fromQuery(query, this.#textOf(query), dispatch.bind)
@@ -74,9 +78,8 @@ export class Conduit implements SessionOwner<PgRequest> {
       return
     }
     this.#hasQueried = true
-    const options =
-      oneTrip === undefined && session.context.settings.oneTrip ? { ...dispatch, oneTrip: true } : dispatch
-    const call: Call<PgRequest> = session.submit({ type: 'statement', request }, options, (error, result) => {
+    dispatch.oneTrip ??= session.context.settings.oneTrip
+    const call: Call<PgRequest> = session.submit({ type: 'statement', request }, dispatch, (error, result) => {
       clearTimeout(timer)
       if (error) this.#failed(request, error)
       else if (request.name) this.#named.set(request.name, request.text)
@@ -137,7 +140,7 @@ export class Conduit implements SessionOwner<PgRequest> {
   #failed({ statement }: PgRequest, error: Error): void {
     const session = this.session as Session<PgRequest>
     // Drizzle never gives back a client whose BEGIN failed, so an outage would drain the pool for good.
-    const isOurs = error instanceof FailoverError || error.message === QUERY_TIMEOUT
+    const isOurs = error instanceof FailoverError || error.message === QUERY_TIMEOUT || !this.#link?.isOpen
     if (statement.kind === 'begin' && isOurs && this.onBroke && session.clean) session.break(error)
   }
 

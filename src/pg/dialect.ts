@@ -6,10 +6,13 @@ import { connectFault, lossCause } from './faults.js'
 import { type Lessons, PgLink } from './link.js'
 import { countResult, ownRequest, type PgRequest } from './request.js'
 
-const MONITOR_NAME = 'ridethrough monitor'
-
 export function createDialect({ endpoints, credentials, settings, driverOptions }: Config): Dialect<PgRequest> {
-  const lessons: Lessons = { lacksHistory: false, unstorable: new Set(), autoPrepare: settings.autoPrepare }
+  const lessons: Lessons = {
+    lacksHistory: false,
+    needsDefiner: false,
+    unstorable: new Set(),
+    autoPrepare: settings.autoPrepare,
+  }
   return {
     endpoints,
     credentials: ['pg', ...credentials],
@@ -17,11 +20,7 @@ export function createDialect({ endpoints, credentials, settings, driverOptions 
     connectFault,
     lossCause,
     endResult: countResult,
-
-    link(endpoint, purpose) {
-      const options = driverOptions(endpoint)
-      return new PgLink(purpose === 'monitor' ? { ...options, application_name: MONITOR_NAME } : options, lessons)
-    },
+    link: (endpoint, purpose) => new PgLink(driverOptions(endpoint), lessons, purpose === 'monitor'),
 
     async claimKey(run, ledger, key) {
       const result = await run(ownRequest(WRITE, `SELECT ${ledger}.claim_key($1)`, [key]))

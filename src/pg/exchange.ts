@@ -7,9 +7,10 @@ import type {
 } from 'pg-protocol/dist/messages.js'
 import type { Plan, Refusal, Reply } from '../engine/dialect.js'
 import { Digest } from '../engine/digest.js'
-import { type Batch, failedInMark, type Step } from './batch.js'
+import type { Batch, Step } from './batch.js'
 import { barsLedger, refusalOf, sqlState } from './faults.js'
 import { type Connection, Result } from './internals.js'
+import { failedInMark } from './marker-sql.js'
 import { readHolds } from './probes.js'
 import { countResult, type PgRequest } from './request.js'
 
@@ -35,6 +36,8 @@ export class BatchExchange implements Exchange {
   readonly #settle: (reply: Reply) => void
   readonly #digest: Digest | undefined
   readonly #results: unknown[] = []
+  /** Notices from parsing a stored statement. If that fails, the plain form will raise them again. */
+  #withheld: Message[] | undefined
   #result: Result | undefined
   #index = 0
   #step: Step | undefined
@@ -64,7 +67,7 @@ export class BatchExchange implements Exchange {
   get audible(): boolean {
     const role = this.#step?.role
     // Deferred triggers run at the commit.
-    return role === undefined || role === 'caller' || role === 'stored' || role === 'end'
+    return role === undefined || role === 'caller' || (role === 'stored' && this.#bound) || role === 'end'
   }
 
   /** After an error: the prepared statement that could not be bound, if that was the error. */
@@ -84,6 +87,7 @@ export class BatchExchange implements Exchange {
         return false
       case 'commandComplete':
         if (step?.role === 'caller') this.#complete(message as CommandCompleteMessage)
+        else if (step?.role === 'mark') this.#marked ||= (message as CommandCompleteMessage).text === 'INSERT 0 1'
         this.#finishStep()
         return false
       case 'emptyQuery':
@@ -94,6 +98,11 @@ export class BatchExchange implements Exchange {
         return false
       case 'bindComplete':
         this.#bound = true
+        for (const notice of this.#withheld?.splice(0) ?? []) this.#batch.channel.onAside?.(notice)
+        return false
+      case 'notice':
+        this.#withheld ??= []
+        if (step?.role === 'stored' && !this.#bound) this.#withheld.push(message)
         return false
       case 'copyInResponse':
         this.#connection.sendCopyFail('No source stream defined')
@@ -173,9 +182,12 @@ export class BatchExchange implements Exchange {
 
   #refusal(error: Error, step: Step | undefined): Refusal {
     const state = sqlState(error)
-    if (step?.role === 'stored' && !this.#bound && !NOT_THE_WORDING.test(state)) return 'unstorable'
+    const isBarred = barsLedger(error) || state === '25006'
+    // Rights are checked before any row is touched, and the plain form will show whose statement lacks them.
+    const notRun = (!this.#bound && !NOT_THE_WORDING.test(state)) || isRefusedUpFront(error as DatabaseError)
+    if (step?.role === 'stored' && notRun) return 'unstorable'
     const inMark = step?.role === 'mark' || (step?.role === 'stored' && failedInMark(error))
-    return inMark && (barsLedger(error) || state === '23505') ? 'marker' : refusalOf(error)
+    return inMark && (isBarred || state === '23505') ? 'marker' : refusalOf(error)
   }
 
   #ready(): boolean {
@@ -196,4 +208,8 @@ export class BatchExchange implements Exchange {
     )
     return true
   }
+}
+
+function isRefusedUpFront({ where, routine }: DatabaseError): boolean {
+  return where === undefined && (routine === 'aclcheck_error' || routine === 'PreventCommandIfReadOnly')
 }

@@ -14,13 +14,13 @@ export interface Answer {
 /** Runs SQL of our own on an idle link, and leaves the link idle even if it fails. */
 export type Ask = (sql: string) => Promise<Answer>
 
-/**
- * Wraps our own statements. The hint and the transaction keep them on the primary behind an endpoint that splits reads,
- * and the rest keeps the session's settings from mattering.
- */
+/** The hint and the transaction keep our statements on the primary, behind an endpoint that splits reads. */
+export const TO_PRIMARY = '/*FORCE_MASTER*/ BEGIN ISOLATION LEVEL READ COMMITTED'
+
+/** Wraps our own statements, so that the session's settings do not matter to them. */
 export function onPrimary(sql: string, access: 'READ ONLY' | 'READ WRITE' = 'READ ONLY'): string {
   const settings = 'SET LOCAL ROLE NONE; SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL statement_timeout = 0'
-  return `/*FORCE_MASTER*/ BEGIN ISOLATION LEVEL READ COMMITTED ${access}; ${settings}; ${sql}; COMMIT`
+  return `${TO_PRIMARY} ${access}; ${settings}; ${sql}; COMMIT`
 }
 
 export class Inquiry implements Exchange {

@@ -19,8 +19,8 @@ export interface Submittable {
   queryMode?: string
   rows?: number
   binary?: boolean
-  cursor?: { text?: string }
-  destroyed?: boolean
+  cursor?: Pick<Submittable, 'text' | 'close'>
+  close?: (...args: unknown[]) => unknown
   callback?: (error: Error | null, result?: unknown) => void
   _rowMode?: string
   _result?: { _types?: pg.CustomTypesConfig }

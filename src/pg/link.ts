@@ -12,11 +12,12 @@ import type {
   Reply,
   Verdict,
 } from '../engine/dialect.js'
-import { Batch, type Channel } from './batch.js'
+import { Batch, type Channel, OUR_PREFIX, type StepRole } from './batch.js'
 import { BatchExchange } from './exchange.js'
 import { sqlState } from './faults.js'
 import { type Answer, type Ask, Inquiry } from './inquiry.js'
 import * as ledger from './ledger.js'
+import { markerSql } from './marker-sql.js'
 import * as probes from './probes.js'
 import type { PgRequest } from './request.js'
 import { StreamExchange } from './stream-exchange.js'
@@ -25,6 +26,8 @@ import { Wire } from './wire.js'
 /** What the links of one dialect learn for each other. */
 export interface Lessons {
   lacksHistory: boolean
+  /** A marker could not be inserted directly, so something that we cannot see changes roles or turns read-only. */
+  needsDefiner: boolean
   /** Statements that the server will not take inside a WITH, such as those on a table with rules. */
   readonly unstorable: Set<string>
   readonly autoPrepare: boolean
@@ -34,7 +37,7 @@ export interface Lessons {
 const MOST_PREPARED = 200
 const LONGEST_PREPARED = 16_000
 const MOST_UNSTORABLE = 1000
-const OUR_PREFIX = 'ridethrough_'
+const MAY_CHANGE_RIGHTS = /role|authorization|read.only|set_config/i
 
 export class PgLink extends Wire implements Link<PgRequest>, Channel {
   readonly id: string = randomUUID()
@@ -42,17 +45,22 @@ export class PgLink extends Wire implements Link<PgRequest>, Channel {
   /** Set by `identify`, which comes before any other job. */
   backend!: probes.Backend
   readonly #lessons: Lessons
+  readonly #isMonitor: boolean
   readonly #tag = `rt-${this.id.slice(-12)}`
   readonly #names = new Map<string, string>()
+  #mayHaveChangedRights = false
+  #marker = { ledger: '', asOwner: false, sql: '' }
 
-  constructor(options: pg.ClientConfig, lessons: Lessons) {
-    super(options)
+  constructor(options: pg.ClientConfig, lessons: Lessons, isMonitor: boolean) {
+    super(isMonitor ? { ...options, application_name: 'ridethrough monitor' } : options)
+    this.#isMonitor = isMonitor
     this.#lessons = lessons
     const name = (options.application_name ?? process.env.PGAPPNAME ?? '').replace(/[^ -~]/g, '?').slice(0, 40)
     this.tagSql = `SET LOCAL application_name = ${pg.escapeLiteral(`${name} ${this.#tag}`.trim())}`
   }
 
   send(request: PgRequest | undefined, plan: Plan, settle: (reply: Reply) => void): void {
+    if (request) this.#mayHaveChangedRights ||= mayChangeRights(request)
     if (request?.stream) {
       const exchange = new StreamExchange(this.connection, request.stream, settle)
       if (this.begin(exchange) && !exchange.start()) this.cancel()
@@ -69,19 +77,32 @@ export class PgLink extends Wire implements Link<PgRequest>, Channel {
     if (this.begin(exchange)) batch.write()
   }
 
-  nameFor(text: string, isOurs: boolean): string {
+  get asOwner(): boolean {
+    return this.backend.isPlain && !this.#mayHaveChangedRights && !this.#lessons.needsDefiner
+  }
+
+  markerSql(marker: Marker): string {
+    const { asOwner } = this
+    if (this.#marker.ledger !== marker.ledger || this.#marker.asOwner !== asOwner) {
+      this.#marker = { ledger: marker.ledger, asOwner, sql: markerSql(marker, asOwner) }
+    }
+    return this.#marker.sql
+  }
+
+  nameFor(text: string, role: StepRole): string {
+    const isOurs = role !== 'caller'
     // Behind a pooler, the next transaction may get a server process that lacks the name.
     if (!this.backend.direct || !(isOurs || this.#lessons.autoPrepare)) return ''
     let name = this.#names.get(text)
     if (name === undefined && (isOurs || (this.#names.size < MOST_PREPARED && text.length <= LONGEST_PREPARED))) {
-      name = `${OUR_PREFIX}${this.#names.size}`
+      name = `${OUR_PREFIX}${role}_${this.#names.size}`
       this.#names.set(text, name)
     }
     return name ?? ''
   }
 
   async identify(): Promise<Identity> {
-    this.backend = await probes.identify(this.#ask, this.#lessons, this.client.processID, this.#tag)
+    this.backend = await probes.identify(this.#ask, this.#lessons, this.client.processID, this.#tag, this.#isMonitor)
     return this.backend.identity
   }
 
@@ -147,6 +168,7 @@ export class PgLink extends Wire implements Link<PgRequest>, Channel {
     const { error, refusal } = reply
     const state = sqlState(error)
     const { unstorable } = this.#lessons
+    if (refusal === 'marker' && /^(42501|25006)$/.test(state)) this.#lessons.needsDefiner = true
     if (refusal === 'unstorable' && request && /^(0A000|42601)$/.test(state) && request.size <= LONGEST_PREPARED) {
       if (unstorable.size >= MOST_UNSTORABLE) unstorable.clear()
       unstorable.add(request.text)
@@ -157,4 +179,11 @@ export class PgLink extends Wire implements Link<PgRequest>, Channel {
     this.destroy(error)
     return { type: 'lost', error }
   }
+}
+
+function mayChangeRights({ statement: { kind, opaque }, text }: PgRequest): boolean {
+  return (
+    opaque === true ||
+    (kind === 'read' || kind === 'write' ? text.includes('set_config') : MAY_CHANGE_RIGHTS.test(text))
+  )
 }

@@ -9,6 +9,7 @@ import { ACQUIRE, BasePool, type Borrowed, CORE, promised } from './base-pool.js
 import { CONDUIT, QUERY } from './client.js'
 import { type PoolConfig, readConfig } from './config.js'
 import { createDialect } from './dialect.js'
+import { newDispatch } from './query-options.js'
 import { type Replica, ReplicaPools } from './replica.js'
 import type { PgRequest } from './request.js'
 
@@ -85,8 +86,11 @@ export class Pool extends BasePool {
 }
 
 function handleOf(client: Borrowed, guard: Guard): Transaction {
-  const query = (config: unknown, values: unknown, callback: unknown): unknown =>
-    client[QUERY]({ guard }, config, values, callback)
+  const query = (config: unknown, values: unknown, callback: unknown): unknown => {
+    const dispatch = newDispatch()
+    dispatch.guard = guard
+    return client[QUERY](dispatch, config, values, callback)
+  }
   return {
     query: query as Transaction['query'],
     escapeIdentifier: client.escapeIdentifier,

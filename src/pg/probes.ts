@@ -3,7 +3,7 @@ import { TEMPORARY_TABLE, UNREPLAYABLE_SETTING } from '../engine/sql-effects.js'
 import { CURSOR, LISTEN } from './classify.js'
 import { ADVISORY_LOCK } from './classify-survey.js'
 import { sqlState } from './faults.js'
-import { type Ask, onPrimary, type Row } from './inquiry.js'
+import { type Ask, onPrimary, type Row, TO_PRIMARY } from './inquiry.js'
 
 /** The server process behind a link. */
 export interface Backend {
@@ -13,16 +13,21 @@ export interface Backend {
   readonly seenAt: string
   /** The link has this process to itself. Behind a pooler it may serve others between our transactions. */
   readonly direct: boolean
+  /** It starts out as its login role, and not read-only. */
+  readonly isPlain: boolean
   /** What `application_name` ends with during a pooled link's transactions. */
   readonly tag: string
 }
 
 const STARTED = 'extract(epoch FROM pg_postmaster_start_time())'
 const BASICS = `pg_is_in_recovery(), current_setting('default_transaction_read_only'), ${STARTED},
-  pg_backend_pid(), extract(epoch FROM clock_timestamp())`
+  pg_backend_pid(), extract(epoch FROM clock_timestamp()), current_user = session_user`
 /** Unlike pg_control_checkpoint(), the WAL file's name shows the new timeline straight after a promotion. */
 const HISTORY = `(pg_control_system()).system_identifier,
   CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) END`
+
+/** With DO INSTEAD, the number of rows that a write returns need not be its count. */
+const DIVERTS = `SELECT EXISTS (SELECT FROM pg_catalog.pg_rewrite WHERE oid >= 16384 AND is_instead AND ev_type <> '1')`
 
 const HOLDS = [
   [ADVISORY_LOCK, "pg_catalog.pg_lock_status() WHERE locktype = 'advisory' AND pid = pg_catalog.pg_backend_pid()"],
@@ -55,24 +60,34 @@ export async function identify(
   hosted: { lacksHistory: boolean },
   processId: number | null,
   tag: string,
+  isMonitor: boolean,
 ): Promise<Backend> {
   const columns = hosted.lacksHistory ? BASICS : `${BASICS}, ${HISTORY}`
-  let row: Row
+  let rows: Row[]
   try {
-    row = (await ask(onPrimary(`SELECT ${columns}`))).rows[0] ?? []
+    rows = (await ask(`${TO_PRIMARY} READ ONLY; SELECT ${columns}; ${isMonitor ? DIVERTS : ''}; COMMIT`)).rows
   } catch (error) {
     if (hosted.lacksHistory || !/^(0A|42|55000)/.test(sqlState(error))) throw error
     hosted.lacksHistory = true
-    return identify(ask, hosted, processId, tag)
+    return identify(ask, hosted, processId, tag, isMonitor)
   }
-  const [inRecovery, readOnly, started, pid, seenAt, system = null, timeline] = row
+  const [inRecovery, readOnly, started, pid, seenAt, isLogin, system = null, timeline] = rows[0] ?? []
   const identity: Identity = {
     role: inRecovery === 't' ? 'standby' : readOnly === 'on' ? 'readOnly' : 'primary',
     server: String(started),
     system,
     timeline: timeline ? Number.parseInt(timeline, 16) : null,
+    divertsWrites: rows[1]?.[0] !== 'f',
   }
-  return { identity, pid: Number(pid), seenAt: String(Number(seenAt) + 0.001), direct: Number(pid) === processId, tag }
+  const isPlain = isLogin === 't' && readOnly !== 'on'
+  return {
+    identity,
+    isPlain,
+    pid: Number(pid),
+    seenAt: String(Number(seenAt) + 0.001),
+    direct: Number(pid) === processId,
+    tag,
+  }
 }
 
 function activityOf({ direct, pid, seenAt, tag }: Backend): string {

@@ -22,23 +22,35 @@ interface QueryConfig {
   readonly failover?: QueryFailoverOptions
 }
 
-/** Reads what we need from a call of `query`, and gives the config that pg should see. */
-export function readQueryOptions(given: unknown, instructions: Dispatch): { config: unknown; dispatch: Dispatch } {
-  const dispatch = 'scope' in instructions ? instructions : { ...instructions, scope: Scope.current() }
-  if (typeof given !== 'object' || given === null) return { config: given, dispatch }
+/** Has every field from the start: V8 is slow to add one to an object that was spread. */
+export function newDispatch(): Dispatch {
+  return {
+    scope: Scope.current(),
+    brief: false,
+    readOnly: false,
+    oneTrip: undefined,
+    streams: false,
+    timeout: undefined,
+    bind: undefined,
+    guard: undefined,
+  }
+}
+
+/** Notes what we need from a call of `query`, and gives the config that pg should see. */
+export function readQueryOptions(given: unknown, dispatch: Dispatch): unknown {
+  if (typeof given !== 'object' || given === null) return given
   const { submit, query_timeout: timeout, failover } = given as QueryConfig
-  if (typeof submit === 'function') return { config: given, dispatch: { ...dispatch, streams: true } }
-  if (!timeout && failover === undefined) return { config: given, dispatch }
+  dispatch.streams = typeof submit === 'function'
+  if (dispatch.streams) return given
   if (failover !== undefined) checkKeys('failover', failover, ['oneTrip'])
   checkType('failover.oneTrip', failover?.oneTrip, 'boolean')
-  return {
-    config: timeout ? copyConfig(given, { query_timeout: undefined }) : given,
-    dispatch: { ...dispatch, timeout, oneTrip: failover?.oneTrip },
-  }
+  dispatch.oneTrip = failover?.oneTrip
+  dispatch.timeout = timeout || undefined
+  return timeout ? copyConfig(given, { query_timeout: undefined }) : given
 }
 
 /** Tagged templates keep these three behind getters, which a spread would miss. */
 export function copyConfig(config: object, changes?: object): object {
   const { text, values, name } = config as pg.QueryConfig
-  return { ...config, text, values, name, ...changes }
+  return Object.assign({ text, values, name }, config, changes)
 }

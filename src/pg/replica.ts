@@ -2,13 +2,12 @@ import type pg from 'pg'
 import type { Monitor } from '../engine/monitor.js'
 import { CONSISTENCIES, type Consistency } from '../engine/options.js'
 import { checkChoice, checkKeys, refuse } from '../policy/options.js'
-import { BasePool, CORE } from './base-pool.js'
+import { BasePool, COPY, CORE } from './base-pool.js'
 import { classify } from './classify.js'
 import { QUERY } from './client.js'
 import type { PoolConfig } from './config.js'
 import { isNodeFault } from './faults.js'
-import { utils } from './internals.js'
-import { copyConfig, type QueryMethod } from './query-options.js'
+import { copyConfig, newDispatch, type QueryMethod } from './query-options.js'
 import type { PgRequest } from './request.js'
 
 export interface ReplicaQueryOptions {
@@ -49,8 +48,8 @@ export class ReplicaPools implements Replica {
     await Promise.all([...this.#pools.values()].map((pool) => pool.end()))
   }
 
-  async #read(given: string | ReadConfig, givenValues: unknown): Promise<unknown> {
-    const { text, failover = {}, submit, values } = typeof given === 'string' ? ({ text: given } as ReadConfig) : given
+  async #read(given: string | ReadConfig, values: unknown): Promise<unknown> {
+    const { text, failover = {}, submit } = typeof given === 'string' ? ({ text: given } as ReadConfig) : given
     if (typeof text !== 'string' || submit)
       refuse('the argument of replica.query()', 'SQL, or a config with text', given)
     const core = this.#primary[CORE]
@@ -58,10 +57,11 @@ export class ReplicaPools implements Replica {
     const { consistency = core.context.settings.replica.consistency } = failover
     checkChoice('failover.consistency', consistency, CONSISTENCIES)
     const config = typeof given === 'string' ? given : copyConfig(given, { failover: undefined })
-    const parameters = givenValues || values
-    const copied = Array.isArray(parameters) ? parameters.map(copyValue) : parameters
+    const dispatch = newDispatch()
+    dispatch.readOnly = true
+    dispatch.bind = this.#primary[COPY](config, values)
     const read = (standby: Monitor<PgRequest> | undefined): Promise<unknown> =>
-      this.#poolFor(standby)[QUERY]({ readOnly: true }, config, copied, undefined) as Promise<unknown>
+      this.#poolFor(standby)[QUERY](dispatch, config, values, undefined) as Promise<unknown>
     if (this.#ended) return read(undefined)
     return core.replicas.read(classify(text), consistency, read, (error) => !isNodeFault(error))
   }
@@ -80,9 +80,4 @@ export class ReplicaPools implements Replica {
     }
     return pool
   }
-}
-
-function copyValue(value: unknown): unknown {
-  const prepared = utils.prepareValue(value)
-  return prepared instanceof Buffer ? Buffer.from(prepared) : prepared
 }

@@ -21,14 +21,17 @@ export interface PgRequest extends Request {
 
 export interface Stream {
   readonly submittable: Submittable
-  /** It has had its end or its error. */
+  /** It has had its end or its error, or was closed before it was sent. */
   told: boolean
+  sent: boolean
 }
 
 const READ_ONLY = /\bread\s+only\b|\btransaction_read_only\s*(=|to)\s*'?(on|t|y|1)/i
 const DEFAULT_READ_ONLY = /\bdefault_transaction_read_only\b/i
 const COMMENT = /--.*|\/\*[\s\S]*?\*\//g
 const COUNTED = /^\s*(?:(?:--[^\n\r]*[\n\r]|\/\*[^*]*(?<!\/)\*\/)\s*){0,4}(insert|update|delete)\b/i
+const PLAIN_BEGIN = /^(begin|start(?= transaction))(?: transaction)?;?$/i
+const NO_VALUES = serialize.bind().length
 const LONGEST_CONTROL = 1000
 
 export function encodeParameters(values: unknown, binary: boolean | undefined): Buffer {
@@ -39,18 +42,21 @@ export function encodeParameters(values: unknown, binary: boolean | undefined): 
 /** `text` is what a name alone stands for. `bind` is given where the parameters were copied earlier. */
 export function fromQuery(query: Submittable, text: string, bind: Buffer | undefined): PgRequest {
   const { values, name = '' } = query
-  const hasValues = values && (!Array.isArray(values) || (values.length > 0 && text !== ''))
+  const isFilled = bind ? bind.length > NO_VALUES : Array.isArray(values) && values.length > 0
+  const hasValues = values && (!Array.isArray(values) || (isFilled && text !== ''))
   const extended = hasValues || name || query.queryMode === 'extended' || query.rows
   const parameters = extended ? (bind ?? encodeParameters(values, query.binary)) : undefined
   const statement = withSettingKey(text === '' && name ? MAY_COMMIT : classify(text), text, values)
   const types = query._result?._types
   const rowMode = query._rowMode
+  const opening = statement.kind === 'begin' && !extended ? PLAIN_BEGIN.exec(text)?.[1] : undefined
   const command = statement.countOnly && !query.binary ? COUNTED.exec(text)?.[1]?.toUpperCase() : undefined
   return {
     statement,
     size: text.length + (parameters?.length ?? 0),
     streams: false,
     forbidsWrites: forbidsWrites(statement, text),
+    foresee: opening ? () => countResult(opening.toUpperCase(), rowMode, types) : undefined,
     revive: command ? (stored) => countResult(stored, rowMode, types) : undefined,
     text,
     name: name || '',
@@ -65,7 +71,17 @@ export function fromQuery(query: Submittable, text: string, bind: Buffer | undef
 export function fromSubmittable(submittable: Submittable): PgRequest {
   const text = submittable.text ?? submittable.cursor?.text
   const statement = typeof text === 'string' ? classify(text) : MAY_COMMIT
-  return { ...ownRequest(statement, text ?? '', undefined), streams: true, stream: { submittable, told: false } }
+  const stream: Stream = { submittable, told: false, sent: false }
+  const cursor = submittable.cursor ?? submittable
+  const { close } = cursor
+  // A cursor that is closed while it waits keeps no note of that, and would never close its portal.
+  if (typeof close === 'function') {
+    cursor.close = (...args) => {
+      stream.told ||= !stream.sent
+      return close.apply(cursor, args)
+    }
+  }
+  return { ...ownRequest(statement, text ?? '', undefined), streams: true, stream }
 }
 
 export function ownRequest(statement: Statement, text: string, values: unknown[] | undefined): PgRequest {
@@ -75,6 +91,7 @@ export function ownRequest(statement: Statement, text: string, values: unknown[]
     size: text.length + (bind?.length ?? 0),
     streams: false,
     forbidsWrites: false,
+    foresee: undefined,
     revive: undefined,
     text,
     name: '',

@@ -24,8 +24,7 @@ export class StreamExchange implements Exchange {
     const { submittable } = this.#stream
     let error: Error | null | undefined
     try {
-      // A stream that was closed while it waited for a connection would never close its portal.
-      if (submittable.destroyed) this.#stream.told = true
+      this.#stream.sent = true
       error = this.#stream.told ? new Error('the stream was closed') : submittable.submit(this.#connection)
     } catch (thrown) {
       error = thrown as Error

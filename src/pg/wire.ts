@@ -35,6 +35,10 @@ export class Wire {
     this.connection.on('message', (message: Message) => this.#receive(message))
   }
 
+  get isOpen(): boolean {
+    return this.#state === 'open' && !this.#lost
+  }
+
   get received(): number {
     return this.connection.stream.bytesRead
   }

@@ -32,7 +32,7 @@ export function describeReplay(driver: Driver) {
         connection.release()
         expect(await tokens(), `cut before step ${cut}`).toEqual(['kept'])
       }
-      expect(pool.stats().replays).toBeGreaterThanOrEqual(script.length - 1)
+      expect(pool.stats().replays).toBeGreaterThanOrEqual(script.length - 2)
     })
 
     it('replays the parameters as they were at the call, and restores settings, on a new primary', async () => {

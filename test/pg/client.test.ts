@@ -106,7 +106,7 @@ describe('a client', () => {
     await client.query('DISCARD ALL')
     await client.query(add, ['d'])
     await client.query(`DO $$ BEGIN
-      EXECUTE (SELECT 'DEALLOCATE ' || name FROM pg_prepared_statements WHERE statement ~ 'mark[(]'); END $$`)
+      EXECUTE (SELECT 'DEALLOCATE ' || name FROM pg_prepared_statements WHERE name ~ 'mark'); END $$`)
     await client.query(add, ['e'])
     expect(await tokens()).toEqual(['a', 'b', 'c', 'd', 'e'])
   })

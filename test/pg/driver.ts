@@ -31,7 +31,7 @@ export const driver: Driver = {
   },
   poolScript: (src) =>
     `import { Pool } from '${src}/pg/index.ts'\nconst pool = new Pool({ connectionString: process.env.URL })`,
-  commitRequest: (bytes) => /\0COMMIT\0|WITH ridethrough|^Q....COMMIT/s.test(bytes.toString()),
+  commitRequest: /(?<!; )COMMIT\0|WITH ridethrough|ridethrough_mark/,
   conflict: { code: '40001' },
   wrongPassword: { code: '28P01' },
   duplicateKey: { code: '23505' },
