@@ -57,3 +57,8 @@ export function unreachableFinding(address: string, why: string): Finding {
   const action = 'Check that the server runs, and the address, credentials and TLS settings in the URL.'
   return findingsOf('nodes').problem(`${address} cannot be read: ${why.replace(/\.$/, '')}.`, action)
 }
+
+export function noLedger(why: string, action: string): Finding {
+  const message = `There is no usable ledger, so a commit whose reply is lost will be unknown: ${why}.`
+  return findingsOf('ledger').warning(message, action)
+}

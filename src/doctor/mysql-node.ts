@@ -1,32 +1,19 @@
-import type { Connection, RowDataPacket } from 'mysql2/promise'
+import { type Connection, createConnection, type RowDataPacket } from 'mysql2/promise'
 import { describeEndpoint, type Endpoint } from '../engine/dialect.js'
-import { NODE_TIMEOUT } from './finding.js'
+import type { Config } from '../mysql/config.js'
+import { errno } from '../mysql/faults.js'
+import { type Finding, NODE_TIMEOUT } from './finding.js'
+import { checkLedger } from './mysql-ledger.js'
 import type { ConnectionLimit, SqlNode } from './sql-node.js'
-
-export const LEDGER_TABLES = ['ridethrough_commits', 'ridethrough_keys'] as const
-
-export interface MysqlLedger {
-  /** Null if the URL names none. */
-  readonly database: string | null
-  readonly missing: readonly string[]
-  /** Such as `INSERT on ridethrough_keys`. */
-  readonly denied: readonly string[]
-  /** Some of the tables whose writes no rollback undoes. */
-  readonly nonTransactional: readonly string[]
-}
 
 export interface MysqlNode extends SqlNode {
   /** Global variables and status, under lower-case names with `master` for `source`. */
   readonly globals: ReadonlyMap<string, string>
-  readonly ledger: MysqlLedger | undefined
+  readonly ledger: readonly Finding[]
 }
 
 const PARSE_ERROR = 1064
 const NEEDS_PRIVILEGE = 1227
-const NO_SUCH_TABLE = 1146
-const TABLE_DENIED = [1044, 1142, 1143]
-
-const errno = (error: unknown): number => (error as { errno?: number }).errno ?? 0
 
 export function isOn(value: string | undefined): boolean {
   return value !== undefined && value !== 'OFF' && value !== '0'
@@ -55,51 +42,6 @@ async function readReplica(connection: Connection): Promise<Pick<SqlNode, 'recei
   }
 }
 
-/** Preparing a statement checks its rights, through roles and wildcards too, and runs nothing. */
-async function mayRun(connection: Connection, sql: string): Promise<boolean> {
-  try {
-    await rows(connection, `PREPARE ridethrough_doctor FROM ${connection.escape(sql)}`)
-    return true
-  } catch (error) {
-    if (errno(error) !== NO_SUCH_TABLE && !TABLE_DENIED.includes(errno(error))) throw error
-    return errno(error) === NO_SUCH_TABLE
-  }
-}
-
-async function readLedger(connection: Connection): Promise<MysqlLedger> {
-  const database = (await rows(connection, 'SELECT DATABASE() AS name'))[0]?.name
-  if (!database) return { database: null, missing: [], denied: [], nonTransactional: [] }
-  const tables = async (condition: string): Promise<string[]> => {
-    const sql = `SELECT table_name AS name FROM information_schema.tables WHERE table_schema = DATABASE() AND ${condition} LIMIT 5`
-    return (await rows(connection, sql)).map(({ name }) => name)
-  }
-  const present = await tables(`table_name IN (${connection.escape(LEDGER_TABLES)})`)
-  const missing = LEDGER_TABLES.filter((table) => !present.includes(table))
-  const denied: string[] = []
-  for (const table of LEDGER_TABLES) {
-    const probes = {
-      ...(missing.includes(table) && { CREATE: `CREATE TABLE ${table} (n INT)` }),
-      SELECT: `SELECT * FROM ${table}`,
-      INSERT: `INSERT INTO ${table} VALUES ()`,
-      UPDATE: `UPDATE ${table} SET ${await firstColumn(connection, table)} = DEFAULT`,
-      DELETE: `DELETE FROM ${table}`,
-    }
-    for (const [right, sql] of Object.entries(probes)) {
-      if (!(await mayRun(connection, sql))) denied.push(`${right} on ${table}`)
-    }
-  }
-  return { database, missing, denied, nonTransactional: await tables("engine IN ('MyISAM', 'Aria', 'MEMORY')") }
-}
-
-async function firstColumn(connection: Connection, table: string): Promise<string> {
-  const [column] = await rows(
-    connection,
-    `SELECT column_name AS name FROM information_schema.columns
-     WHERE table_schema = DATABASE() AND table_name = '${table}' AND ordinal_position = 1`,
-  )
-  return connection.escapeId(column?.name ?? 'n')
-}
-
 async function readUserLimit(connection: Connection): Promise<ConnectionLimit[]> {
   const [row] = await rows(
     connection,
@@ -109,7 +51,7 @@ async function readUserLimit(connection: Connection): Promise<ConnectionLimit[]>
   return row?.cap > 0 ? [{ name: 'max_user_connections', limit: Number(row?.cap), used: Number(row?.used) }] : []
 }
 
-async function read(connection: Connection, address: string): Promise<MysqlNode> {
+async function read(connection: Connection, address: string, ledger: string | undefined): Promise<MysqlNode> {
   const globals = await readGlobals(connection)
   const number = (name: string): number => Number(globals.get(name) ?? 0)
   const timeout = (name: string) => ({ name, millis: number(name) * 1000 })
@@ -131,21 +73,17 @@ async function read(connection: Connection, address: string): Promise<MysqlNode>
       ...(await readUserLimit(connection)),
     ],
     globals,
-    ledger: writable ? await readLedger(connection) : undefined,
+    ledger: writable ? await checkLedger(connection, ledger) : [],
   }
 }
 
 /** Sends only SHOW, SELECT and PREPARE. */
-export async function readMysqlNode(
-  { createConnection }: typeof import('mysql2/promise'),
-  uri: string,
-  endpoint: Endpoint,
-): Promise<MysqlNode> {
-  const connection = await createConnection({ uri, ...endpoint, connectTimeout: NODE_TIMEOUT })
+export async function readMysqlNode({ options }: Config, endpoint: Endpoint, ledger?: string): Promise<MysqlNode> {
+  const connection = await createConnection({ ...options, ...endpoint, connectTimeout: NODE_TIMEOUT })
   // The query reports it too.
   connection.on('error', () => {})
   try {
-    const node = await read(connection, describeEndpoint(endpoint))
+    const node = await read(connection, describeEndpoint(endpoint), ledger)
     await connection.end()
     return node
   } finally {

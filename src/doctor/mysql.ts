@@ -1,7 +1,7 @@
-import { parseEndpoints, splitUrl } from '../engine/endpoints.js'
+import { readConfig } from '../mysql/config.js'
 import { formatDuration } from '../policy/duration.js'
 import { type Diagnosis, type Finding, findingsOf } from './finding.js'
-import { isOn, type MysqlLedger, type MysqlNode, readMysqlNode } from './mysql-node.js'
+import { isOn, type MysqlNode, readMysqlNode } from './mysql-node.js'
 import { diagnoseSql, type PoolProfile } from './sql-checks.js'
 import { survey } from './sql-node.js'
 
@@ -49,29 +49,12 @@ function checkFlush({ globals }: MysqlNode): Finding[] {
   return [findingsOf('replication').warning(message, `Set ${lax.join(' and ')} to 1.`)]
 }
 
-function checkLedger({ database, missing, denied, nonTransactional }: MysqlLedger): Finding[] {
-  const { ok, warning } = findingsOf('ledger')
-  const unknown = 'so a commit whose reply is lost will be unknown'
-  if (database === null) return [warning(`The URL names no database, ${unknown}.`, 'Add the database to the URL.')]
-  const state = missing.length > 0 ? 'will be created on the first write' : 'are in place'
-  const findings = [
-    denied.length > 0
-      ? warning(`This user lacks ${denied.join(', ')}, ${unknown}.`, `Grant those rights in ${database}.`)
-      : ok(`The ledger's tables in ${database} ${state}.`),
-  ]
-  if (nonTransactional.length === 0) return findings
-  const message = `No rollback undoes a write to ${nonTransactional.join(', ')}, so the ledger cannot speak for one.`
-  return [...findings, warning(message, 'Convert such tables with ALTER TABLE ... ENGINE=InnoDB.')]
-}
-
 export async function diagnoseMysql(url: string, pool: PoolProfile): Promise<Diagnosis> {
-  const driver = await import('mysql2/promise')
-  const { url: uri, hosts } = splitUrl(url)
-  if (!URL.canParse(uri)) throw new Error('the URL must look like mysql://app@db1:3306,db2:3306/shop')
-  const endpoints = parseEndpoints(hosts ?? new URL(uri).host, '', 3306)
-  const found = await survey(endpoints, (endpoint) => readMysqlNode(driver, uri, endpoint))
+  const config = readConfig(url)
+  const { schema } = pool.settings.ledger || {}
+  const found = await survey(config.endpoints, (endpoint) => readMysqlNode(config, endpoint, schema))
   const primary = found.nodes.find(({ role }) => role === 'primary')
-  const own = primary?.ledger ? [checkSemiSync(primary), ...checkFlush(primary), ...checkLedger(primary.ledger)] : []
+  const own = primary ? [checkSemiSync(primary), ...checkFlush(primary), ...primary.ledger] : []
   const isMariaDb = found.nodes.some(({ version }) => version?.includes('MariaDB'))
   return diagnoseSql(isMariaDb ? 'MariaDB' : 'MySQL', found, pool, own)
 }

@@ -2,7 +2,7 @@ import type pg from 'pg'
 import type { Ask } from '../pg/inquiry.js'
 import { openLedger } from '../pg/ledger.js'
 import { ledgerSchema } from '../pg/ledger-sql.js'
-import { type Finding, findingsOf } from './finding.js'
+import { type Finding, findingsOf, noLedger } from './finding.js'
 
 const PROSPECTS = `
 SELECT n.oid IS NOT NULL AS present, has_database_privilege(session_user, current_database(), 'CREATE') AS may_create,
@@ -23,9 +23,7 @@ function askThrough(client: pg.Client): Ask {
 
 /** Puts the pool's own test to the ledger, without its leave to create one. */
 export async function checkLedger(client: pg.Client, named: string | undefined): Promise<Finding> {
-  const { ok, warning } = findingsOf('ledger')
-  const missing = (why: string, action: string): Finding =>
-    warning(`There is no usable ledger, so a commit whose reply is lost will be unknown: ${why}.`, action)
+  const { ok } = findingsOf('ledger')
   const install = 'Install it in a migration, with the SQL from ledgerSql() in ridethrough/pg'
 
   const schema = named ?? ledgerSchema((await client.query('SELECT session_user AS role')).rows[0].role)
@@ -33,9 +31,9 @@ export async function checkLedger(client: pg.Client, named: string | undefined):
   if (opening.usable) return ok(`The ledger ${schema} is in place.`)
   const [{ present, may_create, vacant, published }] = (await client.query(PROSPECTS, [schema])).rows
   if (present && !vacant)
-    return missing(opening.reason, 'Repair that schema, or name another in failover.ledger.schema.')
-  if (published) return missing('the database publishes all of its tables', `${install}, on the subscribers first.`)
+    return noLedger(opening.reason, 'Repair that schema, or name another in failover.ledger.schema.')
+  if (published) return noLedger('the database publishes all of its tables', `${install}, on the subscribers first.`)
   if (!present && !may_create)
-    return missing('this user may not create a schema', `${install}, or grant CREATE on the database.`)
+    return noLedger('this user may not create a schema', `${install}, or grant CREATE on the database.`)
   return ok(`The ledger ${schema} will be created on the first write.`)
 }

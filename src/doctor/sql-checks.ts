@@ -51,8 +51,8 @@ function checkTimeouts({ address, idleTimeout, abandonTimeouts }: SqlNode, { set
   if (idleTimeout.millis > 0 && idleTimeout.millis <= settings.validateAfter) {
     findings.push(
       warning(
-        `${address} closes a connection after ${formatDuration(idleTimeout.millis)} idle, before the pool would check it (${validateAfter}).`,
-        `Raise ${idleTimeout.name}, or lower failover.validateAfter.`,
+        `${address} closes a connection after ${formatDuration(idleTimeout.millis)} idle, within the pool's validateAfter of ${validateAfter}, so connections are remade often.`,
+        `Raise ${idleTimeout.name}.`,
       ),
     )
   }

@@ -40,8 +40,25 @@ async function openPostgres(url: string, { connections, deadline, onEvent }: Dat
   }
 }
 
+async function openMysql(url: string, { connections, deadline, onEvent }: DatabaseOptions): Promise<Database> {
+  const { createPool } = await import('../mysql/promise.js')
+  const pool = createPool({ uri: url, connectionLimit: connections, failover: { deadline } })
+  for (const event of POOL_EVENTS) pool.on(event, () => onEvent(event))
+  return {
+    // Group Replication and many hosted servers refuse a table without a primary key.
+    createTable: (table) =>
+      pool.query(
+        `CREATE TABLE ${table} (id bigint AUTO_INCREMENT PRIMARY KEY, token varchar(40) NOT NULL) ENGINE=InnoDB`,
+      ),
+    insert: (table, token) => pool.query(`INSERT INTO ${table} (token) VALUES (?)`, [token]),
+    query: async <Row>(sql: string) => (await pool.query(sql))[0] as Row[],
+    end: () => pool.end(),
+  }
+}
+
 /** Each driver is loaded only for its own URLs. */
 export function openDatabase(url: string, options: DatabaseOptions): Promise<Database> {
   if (/^postgres(ql)?:\/\//.test(url)) return openPostgres(url, options)
+  if (/^mysql:\/\//.test(url)) return openMysql(url, options)
   throw new Error('the URL must start with postgres:// or mysql://')
 }

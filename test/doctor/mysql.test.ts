@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, it } from 'vitest'
 import { type MariaDbCluster, startMariaDb } from '../../src/lab/mariadb.js'
+import { ledgerSql } from '../../src/mysql/ledger-sql.js'
 import { doctor } from './support.js'
 
 const USER = "app@'127.0.0.1'"
@@ -32,12 +33,18 @@ it('finds nothing wrong with a sound pair', async () => {
 })
 
 it('names the rights that the ledger lacks, and tables that no rollback undoes', async () => {
-  await cluster.primary.query(`
-    CREATE TABLE ridethrough_commits (socket INT); CREATE TABLE visits (n INT) ENGINE=MyISAM;
-    REVOKE CREATE, UPDATE ON app.* FROM ${USER}`)
+  await cluster.primary.query(`CREATE TABLE visits (n INT) ENGINE=MyISAM; REVOKE CREATE, DELETE ON app.* FROM ${USER}`)
   expect((await doctor(cluster.url)).about('ledger')).toMatch(
-    /lacks UPDATE on ridethrough_commits, CREATE on ridethrough_keys, UPDATE on ridethrough_keys, so.*\n.*write to visits/,
+    /lacks CREATE on ridethrough_commits, DELETE on ridethrough_commits, CREATE on .*\n.*write to visits/,
   )
+})
+
+it('judges an installed ledger as the pool does', async () => {
+  await cluster.primary.query(`${ledgerSql()} GRANT DELETE ON app.* TO ${USER}`)
+  expect((await doctor(cluster.url)).about('ledger')).toMatch(/^ok: The ledger in app is in place/)
+  expect((await doctor(cluster.url, '--ledger=other')).about('ledger')).toMatch(/^warning: .* lacks CREATE/)
+  await cluster.primary.query("ALTER TABLE ridethrough_keys COMMENT 'ours'")
+  expect((await doctor(cluster.url)).about('ledger')).toMatch(/^warning: .* was not made by ridethrough/)
 })
 
 it('compares timeouts and connection limits with the pool', async () => {

@@ -53,7 +53,7 @@ it('reports a wrong password without repeating it', async () => {
 it.each([
   [['redis://:1/secret@127.0.0.1'], /^the URL is ambiguous/],
   [['postgres://app:se#cret@127.0.0.1/shop'], /^the URL is ambiguous/],
-  [['mysql://app:secret@127.0.0.1:port/shop'], /^the URL must look like/],
+  [['mysql://app:secret@127.0.0.1:port/shop'], /is not a valid URI/],
   [['mongodb://app:secret@127.0.0.1'], /^the URL must start with/],
   [[], /^give one URL/],
 ])('refuses %j before it connects', async (args, message) => {

@@ -2,6 +2,7 @@ import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vites
 import * as drill from '../../src/cli/commands/drill.js'
 import { CLEAN } from '../../src/drill/audit.js'
 import type { LabCluster } from '../../src/lab/cluster.js'
+import { startMariaDb } from '../../src/lab/mariadb.js'
 import { startPostgres } from '../../src/lab/postgres.js'
 import { waitUntil } from '../../src/lab/wait.js'
 import { runCommand, startCli } from '../rto/support.js'
@@ -18,7 +19,10 @@ async function startDrill(cluster: LabCluster, ...flags: string[]) {
   return cli
 }
 
-describe.each([['PostgreSQL', startPostgres]])('on %s', (name, start: () => Promise<LabCluster>) => {
+describe.each([
+  ['PostgreSQL', startPostgres],
+  ['MariaDB', startMariaDb],
+])('on %s', (name, start: () => Promise<LabCluster>) => {
   let cluster: LabCluster
   beforeAll(async () => {
     cluster = await start()

@@ -15,7 +15,7 @@ Reads a live set-up, changing nothing, and says what a failover would do to it. 
 
   --connections N  the most that the application's pools open together. Default 10
   --deadline T     the pool's failover.deadline: a duration or a profile's name. Default 45s
-  --ledger SCHEMA  the pool's failover.ledger.schema, on PostgreSQL
+  --ledger SCHEMA  the pool's failover.ledger.schema
   --json           print the findings as JSON
 
 Exit code: 0 if there is no problem, though there may be warnings; 1 if there is one; 2 if it could not run.`
