@@ -1,5 +1,6 @@
 import type { ContenderResult, TrialResult } from '../../drill/trial.js'
 import type { Report, Section } from '../report/report.js'
+import { timeline } from '../report/timeline.js'
 import type { ComparisonResult } from './comparison.js'
 
 const LEGEND = [
@@ -23,6 +24,7 @@ function trialSection(trial: TrialResult): Section {
   ])
   return {
     heading: `When ${trial.fault}`,
+    timeline: timeline(trial.contenders, trial.events),
     table: [['', 'orders', 'errors', 'hung', 'lost', 'duplicated', 'lag'], ...rows],
     lines: trial.contenders.flatMap((contender) => remarks(contender, trial)),
   }

@@ -4,7 +4,7 @@ import type { Fault } from '../../drill/faults.js'
 import { inOwnProcesses } from '../../drill/own-process.js'
 import { type Contender, runTrial, type TrialResult } from '../../drill/trial.js'
 import type { LabCluster } from '../../lab/cluster.js'
-import { output } from '../report/output.js'
+import { checkHtmlPath, OUTPUT_FLAGS, output } from '../report/output.js'
 import { comparisonReport } from './comparison-report.js'
 import { LiveProgress } from './live-progress.js'
 
@@ -41,17 +41,18 @@ const PACE = { writers: WRITERS, pause: 10, steady: 1000, outage: 1500, patience
 
 const FLAGS = {
   fault: { type: 'string', multiple: true },
-  json: { type: 'boolean' },
+  ...OUTPUT_FLAGS,
   help: { type: 'boolean', short: 'h' },
 } as const
 
 function usage<Cluster extends LabCluster>({ name, faults, defaultFaults }: Comparison<Cluster>): string {
   return [
-    `Usage: ridethrough demo ${name} [--fault NAME]... [--json]`,
+    `Usage: ridethrough demo ${name} [--fault NAME]... [--json] [--html FILE]`,
     '',
     `  --fault NAME   a fault to run, or all. Default: ${defaultFaults.join(', ')}`,
     ...Object.entries(faults).map(([fault, { summary }]) => `      ${fault.padEnd(20)}${summary}`),
     '  --json         print the results as JSON; progress goes to stderr',
+    '  --html FILE    also write a page with charts',
     '',
     "Exit code: 0 if ridethrough's audit is clean, 1 if it is not, 2 if the demo could not run.",
   ].join('\n')
@@ -74,6 +75,7 @@ export async function runComparison<Cluster extends LabCluster>(
     console.log(usage(demo))
     return 0
   }
+  checkHtmlPath(flags.html)
   const faults = chooseFaults(demo.faults, flags.fault ?? demo.defaultFaults)
   const contenders = inOwnProcesses(demo.module, demo.contenders)
 
