@@ -78,6 +78,12 @@ export class Commands {
     return new Promise((resolve) => this.#await(this.#client.call(command, args), resolve))
   }
 
+  /** Like `call`, but a refusal is not reported: managed services forbid some of what a health reading asks. */
+  inquire(command: string, ...args: Argument[]): Promise<unknown> {
+    const sent = this.#client.call(command, args).catch(() => undefined)
+    return new Promise((resolve) => this.#await(sent, resolve))
+  }
+
   close(): void {
     this.#watch?.stop()
     this.#failUnanswered()

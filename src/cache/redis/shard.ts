@@ -81,7 +81,7 @@ export class Shard {
 
   /** For the health reading. */
   async call(command: string, ...args: Argument[]): Promise<unknown> {
-    const reply = await this.commands?.call(command, ...args)
+    const reply = await this.commands?.inquire(command, ...args)
     if (reply === undefined) throw this.cause ?? new RedisUnavailableError(this.node, `${command} was not answered`)
     return reply
   }
