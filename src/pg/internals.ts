@@ -20,6 +20,8 @@ export interface Submittable {
   rows?: number
   binary?: boolean
   cursor?: Pick<Submittable, 'text' | 'close'>
+  destroyed?: boolean
+  write?: unknown
   close?: (...args: unknown[]) => unknown
   callback?: (error: Error | null, result?: unknown) => void
   _rowMode?: string

@@ -24,6 +24,8 @@ export class StreamExchange implements Exchange {
     const { submittable } = this.#stream
     let error: Error | null | undefined
     try {
+      // A COPY FROM that was destroyed waits to be started, and then cancels itself.
+      this.#stream.told ||= submittable.destroyed === true && !submittable.write
       this.#stream.sent = true
       error = this.#stream.told ? new Error('the stream was closed') : submittable.submit(this.#connection)
     } catch (thrown) {
@@ -63,6 +65,10 @@ export class StreamExchange implements Exchange {
   }
 
   lose(error: Error): void {
+    // A cursor closes by waiting for this message, and pg-query-stream reports no error until its cursor has closed.
+    const ready = (): void => void setImmediate(() => this.#connection.emit('readyForQuery', {}))
+    this.#connection.on('newListener', (event) => event === 'readyForQuery' && ready())
+    ready()
     this.#settle({ type: 'lost', error })
   }
 
