@@ -4,7 +4,6 @@ import { CLEAN } from '../../src/drill/audit.js'
 import type { LabCluster } from '../../src/lab/cluster.js'
 import { startMariaDb } from '../../src/lab/mariadb.js'
 import { startPostgres } from '../../src/lab/postgres.js'
-import { waitUntil } from '../../src/lab/wait.js'
 import { runCommand, startCli } from '../rto/support.js'
 
 async function scratchTables(cluster: LabCluster) {
@@ -15,7 +14,7 @@ async function scratchTables(cluster: LabCluster) {
 async function startDrill(cluster: LabCluster, ...flags: string[]) {
   const cli = startCli('drill', '--url', cluster.url, '--writers=3', ...flags)
   onTestFinished(() => void cli.child.kill('SIGKILL'))
-  await waitUntil('the writers', () => cli.stderr().includes('cause the failover now'))
+  await expect.poll(cli.stderr, { timeout: 30_000 }).toContain('cause the failover now')
   return cli
 }
 
