@@ -30,6 +30,8 @@ const NOT_THE_WORDING = /^(25|40|53|55|57)/
 
 /** Reads the answers to a batch: builds the caller's result as pg would, and keeps ours out of it. */
 export class BatchExchange implements Exchange {
+  /** The prepared statement that could not be bound, if that was the error. */
+  unboundName = ''
   readonly #connection: Connection
   readonly #batch: Batch
   readonly #request: PgRequest | undefined
@@ -68,11 +70,6 @@ export class BatchExchange implements Exchange {
     const role = this.#step?.role
     // Deferred triggers run at the commit.
     return role === undefined || role === 'caller' || (role === 'stored' && this.#bound) || role === 'end'
-  }
-
-  /** After an error: the prepared statement that could not be bound, if that was the error. */
-  get unboundName(): string {
-    return this.#bound ? '' : (this.#step?.name ?? '')
   }
 
   receive(message: Message): boolean {
@@ -171,7 +168,10 @@ export class BatchExchange implements Exchange {
   }
 
   #fail(error: Error, step: Step | undefined): void {
+    if (step && sqlState(error) === '26000' && step.role === 'holds')
+      delete this.#connection.parsedStatements[step.name]
     if (this.#refused || (step?.trailing && this.#readies < this.#batch.readies)) return
+    if (step && !this.#bound) this.unboundName = step.name
     this.#refused = { type: 'refused', error, refusal: this.#refusal(error, step) }
     const { simple, steps } = this.#batch
     if (!simple || !steps.some(({ role }, index) => role === 'caller' && index > this.#index)) return
