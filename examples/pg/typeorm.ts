@@ -1,0 +1,23 @@
+// DATABASE_URL=postgres://app:secret@db1:5432,db2:5432/shop npx tsx examples/pg/typeorm.ts
+import driver, { retry } from 'ridethrough/pg'
+import { DataSource, EntitySchema } from 'typeorm'
+
+const Order = new EntitySchema<{ id: number; total: number }>({
+  name: 'typeorm_orders',
+  columns: { id: { type: 'integer', primary: true, generated: true }, total: { type: 'integer' } },
+})
+
+const db = new DataSource({ type: 'postgres', driver, url: process.env.DATABASE_URL, entities: [Order] })
+await db.initialize()
+await db.synchronize()
+
+// A serial id would differ on replay, so retry runs the function again instead.
+const placed = await retry(() =>
+  db.transaction(async (manager) => {
+    const order = await manager.save(Order, { total: 0 })
+    return manager.save(Order, { ...order, total: 42 })
+  }),
+)
+console.log(placed)
+
+await db.destroy()
