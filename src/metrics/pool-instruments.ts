@@ -23,7 +23,9 @@ export const POOLS: Family<WatchedPool, PoolStats> = {
       (pool) => ({ used: pool.active, idle: pool.idle }),
       'db.client.connection.state',
     ),
-    level('db.client.connection.max', '{connection}', 'The most connections allowed', (pool) => pool.max),
+    level('db.client.connection.max', '{connection}', 'The most connections allowed', ({ max }) =>
+      max === Infinity ? undefined : max,
+    ),
     level('db.client.connection.pending_requests', '{request}', 'Callers that wait for one', (pool) => pool.waiting),
     counter('db.client.connection.timeouts', '{timeout}', 'Waits that timed out', (pool) => pool.acquireTimeouts),
     level(

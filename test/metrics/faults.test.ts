@@ -1,8 +1,10 @@
 import { pino } from 'pino'
 import { createCache } from 'ridethrough/cache'
 import { createReadiness, logCache, logSocket } from 'ridethrough/metrics'
+import { createPool } from 'ridethrough/mysql2'
 import { connect } from 'ridethrough/socket'
 import { afterAll, beforeAll, beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest'
+import { startMariaDb } from '../../src/lab/mariadb.js'
 import { type PostgresCluster, startPostgres } from '../../src/lab/postgres.js'
 import { startRedis } from '../../src/lab/redis.js'
 import { startSocketServer } from '../../src/lab/socket-server.js'
@@ -127,6 +129,26 @@ describe('a pool', () => {
     await pool.end()
     expect(await readiness()).toMatchObject({ ready: false })
   })
+})
+
+it("watches and probes mysql2's pools, with callbacks and with promises", async () => {
+  const cluster = await startMariaDb({ standbys: 0 })
+  onTestFinished(() => cluster.stop())
+  const { metrics, scrape } = watched()
+  for (const kind of ['callbacks', 'promises']) {
+    const plain = createPool({ uri: cluster.url, connectionLimit: 0, failover: { name: kind } })
+    const pool = kind === 'promises' ? plain.promise() : plain
+    const stop = metrics.watchPool(pool)
+    expect(await createReadiness({ pools: [pool], timeout: '30s' })()).toEqual(READY)
+    const samples = await scrape()
+    const name = `db_client_connection_pool_name="${kind}"`
+    expect(samples[`db_client_connection_wait_time_seconds_count{${name}}`]).toBe(1)
+    expect(samples[`ridethrough_pool_state{${name},state="up"}`]).toBe(1)
+    expect(samples).not.toHaveProperty([`db_client_connection_max{${name}}`])
+    stop()
+    expect(plain.listenerCount('waited')).toBe(0)
+    await plain.promise().end()
+  }
 })
 
 describe('a cache', () => {
