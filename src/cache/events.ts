@@ -74,7 +74,7 @@ type KeyEventName = { [E in keyof CacheEvents]: CacheEvents[E] extends KeyEvent 
 
 export class Reporter {
   readonly counters = new Counters()
-  readonly emitter = new EventEmitter()
+  readonly emitter: EventEmitter = new EventEmitter()
 
   emit<E extends keyof CacheEvents>(name: E, event: CacheEvents[E]): void {
     notify(() => this.emitter.emit(name, event))

@@ -97,16 +97,20 @@ function activityOf({ direct, pid, seenAt, tag }: Backend): string {
   return `pg_catalog.pg_stat_activity WHERE ${own}`
 }
 
+const OTHERS_AT_WORK = `SELECT FROM pg_catalog.pg_stat_activity WHERE usename = session_user AND pid <> pg_backend_pid()
+  AND state IN ('active', 'disabled') AND coalesce(query_start < now() - interval '10 ms', true)`
+
 /** Asked with no hint: if another node answers this, it may be running the other link's read too. */
 export async function inspect(ask: Ask, other: Backend): Promise<'working' | 'idle' | 'unknown'> {
   const activity = activityOf(other)
   const { rows } = await ask(`SELECT ${STARTED},
     (SELECT min(CASE WHEN wait_event_type = 'Client' THEN 'idle' ELSE coalesce(state, 'disabled') END) FROM ${activity}),
-    pg_has_role(session_user, 'USAGE')`)
-  const [started, state, maySee] = rows[0] ?? []
+    pg_has_role(session_user, 'USAGE'), EXISTS (${OTHERS_AT_WORK})`)
+  const [started, state, maySee, othersWork] = rows[0] ?? []
   if (started !== other.identity.server || state === 'disabled' || maySee !== 't') return 'unknown'
-  // A pooler may be keeping the request in its own queue.
-  if (!state) return other.direct ? 'idle' : 'unknown'
+  // Outside a transaction a pooled link has no tag, so any lasting statement may be its own. It is not in the pooler's
+  // queue, which this later question has come through.
+  if (!state) return other.direct || othersWork === 'f' ? 'idle' : 'unknown'
   return state.startsWith('idle') ? 'idle' : 'working'
 }
 
