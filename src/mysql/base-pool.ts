@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks'
 import { PoolCore, type Ticket } from '../engine/pool-core.js'
 import { Scope } from '../engine/scope.js'
 import type { Dispatch } from './conduit.js'
@@ -132,7 +133,7 @@ export class BasePool extends driver.Pool {
     const scope = Scope.current()
     // The call may commit from now on, though no session has it yet.
     scope?.open()
-    this[ACQUIRE]('query', (refusal, connection) => {
+    const acquired: Acquired = (refusal, connection) => {
       try {
         if (!connection) throw refusal
         const sent = connection[CONDUIT].using({ readOnly: dispatch.readOnly, scope, brief: true }, () =>
@@ -145,7 +146,10 @@ export class BasePool extends driver.Pool {
       } finally {
         scope?.close()
       }
-    })
+    }
+    // A connection is handed over in the context of its last user, whose trace would get this query's span.
+    const caller = new AsyncResource('RidethroughQuery')
+    this[ACQUIRE]('query', (refusal, connection) => caller.runInAsyncScope(acquired, undefined, refusal, connection))
   }
 
   /** mysql2's `getConnection`, except that a new connection is one of ours. */

@@ -71,7 +71,7 @@ export function classifyStatement(sql: MysqlScanner): Statement {
     case 'alter':
       return classifyDefinition(sql)
     case 'lock':
-      return sql.at('instance') ? SERVER_LOCK : both(acquiring(TABLE_LOCKS), MAY_COMMIT)
+      return sql.at('instance') ? SERVER_LOCK : both(acquiring(TABLE_LOCKS), MAY_COMMIT, 'unrestorable')
     case 'unlock':
       return both(releasing(TABLE_LOCKS), MAY_COMMIT)
     case 'backup':

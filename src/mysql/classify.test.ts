@@ -162,7 +162,7 @@ describe('session state', () => {
     ['create temporary table t (a int)', { kind: 'other', ...hold('a temporary table') }],
     ['drop temporary table t', { kind: 'other', releases: ['a temporary table'] }],
     ['drop table t', { ...mayCommit, releases: ['a temporary table'] }],
-    ['lock tables t write', { ...mayCommit, ...hold('LOCK TABLES') }],
+    ['lock tables t write', { ...mayCommit, ...hold('LOCK TABLES'), kind: 'unrestorable' }],
     ['unlock tables', { ...mayCommit, releases: ['LOCK TABLES'] }],
     ['handler shop.t open', { kind: 'unrestorable', ...hold('an open HANDLER') }],
     ['handler t close', { kind: 'unrestorable', releases: ['an open HANDLER'] }],

@@ -6,12 +6,11 @@ import { MysqlScanner, SYSTEM_VARIABLE } from './classify-scanner.js'
 import { takeSystemVariable } from './classify-survey.js'
 import type { Answered, Row } from './wire.js'
 
-/** What the server would tell of a write, had our marker and COMMIT not come after it. */
+/** What the server would tell of a statement, had no statement of ours come after it. */
 export interface Diagnostics {
   readonly rowCount: number | string
-  readonly warningCount: number
-  /** The rows of SHOW WARNINGS. */
-  readonly conditions: readonly Row[]
+  /** Undefined while the server still has them. `conditions` are the rows of SHOW WARNINGS. */
+  readonly warnings?: { readonly count: number; readonly conditions: readonly Row[] }
 }
 
 const LAST_ID =
@@ -38,7 +37,8 @@ export class Past {
     }
     this.#lastLink = link
     this.#warned = !answer || answer.warnings > 0
-    this.#hidden = undefined
+    // We ping after an error.
+    this.#hidden = answer ? undefined : { rowCount: -1 }
   }
 
   hide(diagnostics: Diagnostics): void {
@@ -55,7 +55,7 @@ export class Past {
     if (link !== (this.#idLink ?? link) && LAST_ID.test(text))
       return new StateLostError('the last id it made', REPLACED)
     const counts = this.#hidden ? /\bfound_rows\s*\(/i : LAST_COUNT
-    const needsLink = counts.test(text) || (this.#warned && !this.#hidden && LAST_WARNINGS.test(text))
+    const needsLink = counts.test(text) || (this.#warned && !this.#hidden?.warnings && LAST_WARNINGS.test(text))
     if (link === (this.#lastLink ?? link) || !needsLink) return asked
     return new StateLostError('the counts and warnings of its last statement', REPLACED)
   }
@@ -63,23 +63,26 @@ export class Past {
 
 function answerFrom(hidden: Diagnostics, text: string, quote: (value: unknown) => string): string {
   const [show, counts, what = '', limit = ''] = SHOW_CONDITIONS.exec(text) ?? []
-  if (!show) return withCounts(hidden, text)
+  if (!show || !hidden.warnings) return withCounts(hidden, text)
   const onlyErrors = what.toLowerCase() === 'errors'
   if (counts) return withCounts(hidden, `SELECT @@session.${onlyErrors ? 'error' : 'warning'}_count`)
-  const rows = (onlyErrors ? errorsOf(hidden) : hidden.conditions).map(
+  const rows = (onlyErrors ? errorsOf(hidden) : hidden.warnings.conditions).map(
     ([level, code, message]) =>
       `SELECT ${quote(level)} AS Level, ${Number(code)} AS Code, ${quote(message)} AS Message`,
   )
   return rows.length > 0 ? rows.join(' UNION ALL ') + limit : "SELECT '' AS Level, 0 AS Code, '' AS Message LIMIT 0"
 }
 
-function errorsOf({ conditions }: Diagnostics): Row[] {
-  return conditions.filter(([level]) => level === 'Error')
+function errorsOf({ warnings }: Diagnostics): Row[] {
+  return warnings?.conditions.filter(([level]) => level === 'Error') ?? []
 }
 
 /** Puts the numbers in place of ROW_COUNT() and the two variables, keeping their type and their column's name. */
 function withCounts(hidden: Diagnostics, text: string): string {
-  const variables: Record<string, number> = { warning_count: hidden.warningCount, error_count: errorsOf(hidden).length }
+  const { warnings } = hidden
+  const variables = new Map(
+    warnings && Object.entries({ warning_count: warnings.count, error_count: errorsOf(hidden).length }),
+  )
   const sql = new MysqlScanner(text, 0)
   let answer = ''
   let copied = 0
@@ -97,7 +100,7 @@ function withCounts(hidden: Diagnostics, text: string): string {
       sql.take()
     } else if (token === SYSTEM_VARIABLE) {
       end = sql.peek(() => (sql.take() && sql.accept('.') ? sql.end : end))
-      value = variables[takeSystemVariable(sql).name]
+      value = variables.get(takeSystemVariable(sql).name)
     }
     if (value === undefined) continue
     const original = text.slice(start, end)

@@ -153,8 +153,8 @@ export class Sender {
     const { header, warnings = 1 } = reply.type === 'done' ? reply : {}
     if (header) header.serverStatus &= ~IN_TRANSACTION
     const conditions = warnings > 0 ? await this.#link.ask('SHOW WARNINGS').catch(() => []) : []
-    const warningCount = reply.type === 'done' ? warnings : conditions.length
-    past?.hide({ rowCount: header?.affectedRows ?? -1, warningCount, conditions })
+    const count = reply.type === 'done' ? warnings : conditions.length
+    past?.hide({ rowCount: header?.affectedRows ?? -1, warnings: { count, conditions } })
   }
 
   async #own(sql: string): Promise<Sent> {

@@ -74,7 +74,7 @@ export abstract class Wire {
       connection.on('error', (error) => this.#lose(error))
       connection.once('connect', () => {
         this.#settle = undefined
-        if (this.#lost) void this.#quit()
+        if (this.#lost) process.nextTick(() => this.#quit())
         else resolve()
       })
     })
@@ -88,9 +88,10 @@ export abstract class Wire {
   }
 
   destroy(error: Error): void {
+    if (this.#lost) return
     noteDropped(error)
     const { connection } = this
-    if (this.#lost || !connection || connection.authorized || connection.stream.connecting !== false) {
+    if (!connection || connection.authorized || connection.stream.connecting !== false) {
       this.#lose(error)
       return
     }

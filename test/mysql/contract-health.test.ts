@@ -1,4 +1,0 @@
-import { describeHealth } from '../contract/health.js'
-import { driver } from './driver.js'
-
-describeHealth(driver)

@@ -1,4 +1,0 @@
-import { describeKeys } from '../contract/keys.js'
-import { driver } from './driver.js'
-
-describeKeys(driver)

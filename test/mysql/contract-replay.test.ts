@@ -1,4 +1,0 @@
-import { describeReplay } from '../contract/replay.js'
-import { driver } from './driver.js'
-
-describeReplay(driver)

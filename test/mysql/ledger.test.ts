@@ -1,0 +1,241 @@
+import { readFileSync } from 'node:fs'
+import { ledgerSql } from 'ridethrough/mysql2'
+import { describe, expect, it, onTestFinished } from 'vitest'
+import { waitUntil } from '../../src/lab/wait.js'
+import { byHand, failure, uniqueName } from '../contract/stage.js'
+import { commitRequest, driver } from './driver.js'
+import { firstValue, useMariaDb } from './helpers.js'
+
+const { dropLedger } = driver.sql
+const UNKNOWN = { name: 'CommitUnknownError', committed: 'unknown' }
+const stage = useMariaDb()
+const unavailable = (pool) => new Promise((resolve) => pool.on('ledgerUnavailable', ({ reason }) => resolve(reason)))
+const waitingForReplica = () =>
+  waitUntil('a commit to wait', () =>
+    stage.admin("SELECT COUNT(*) FROM information_schema.processlist WHERE state LIKE '%semi-sync%'"),
+  )
+
+describe('setting the ledger up', () => {
+  it('succeeds in eight pools that start together', async () => {
+    const { insert, tokens } = await stage.table()
+    await stage.cluster.query(dropLedger)
+    const pools = Array.from({ length: 8 }, (_, n) => stage.pool({ failover: { deadline: 40_000 + n } }))
+    await Promise.all(pools.map((pool) => pool.query(insert, ['a'])))
+    expect(pools.map((pool) => pool.stats().ledger)).toEqual(Array(8).fill(true))
+    expect(await tokens()).toHaveLength(8)
+  })
+
+  it('writes format 1, reads what format 1 stored, and leaves a newer format alone', async () => {
+    const format1 = readFileSync(new URL('ledger-format-1.sql', import.meta.url), 'utf8')
+    expect(ledgerSql()).toBe(format1)
+    await stage.cluster.query(`${dropLedger}; ${format1}
+      INSERT INTO ridethrough_keys VALUES ('key:paid', '{"result":"é"}', UTC_TIMESTAMP() + INTERVAL 1 HOUR),
+        ('key:old', '{}', UTC_TIMESTAMP() - INTERVAL 1 SECOND);
+      INSERT INTO ridethrough_commits VALUES (x'01', 1, 0, NULL, 0, UTC_TIMESTAMP() - INTERVAL 25 HOUR),
+        (x'02', 1, 0, NULL, 0, UTC_TIMESTAMP() - INTERVAL 23 HOUR)`)
+    const pool = stage.pool({ failover: { ledger: { create: false } } })
+    expect(await pool.transaction(() => 'ran', { idempotencyKey: 'paid' })).toBe('é')
+    const left =
+      'SELECT (SELECT COUNT(*) FROM ridethrough_keys) + (SELECT COUNT(*) FROM ridethrough_commits WHERE NOT committed)'
+    await waitUntil('the two expired rows to be swept', async () => (await stage.admin(left)) === 2)
+
+    await stage.cluster.query("ALTER TABLE ridethrough_keys COMMENT 'ridethrough format 2'")
+    onTestFinished(() => stage.cluster.query(dropLedger))
+    const older = stage.pool()
+    const reason = unavailable(older)
+    await older.query((await stage.table()).insert, ['a'])
+    expect(await reason).toContain('has format 2, which needs a newer ridethrough')
+  })
+
+  it('says unknown without the right to create it, and uses one that a migration installed elsewhere', async () => {
+    const { name, insert, tokens } = await stage.table()
+    const { url, proxy } = await stage.proxied()
+    const schema = uniqueName('odd`.name')
+    await stage.admin(`CREATE DATABASE \`${schema.replace('`', '``')}\`; ${ledgerSql({ schema })}`)
+    const grants = [`ALL ON app.${name}`, `SELECT, INSERT, UPDATE, DELETE ON \`${schema.replace('`', '``')}\`.*`]
+    const login = await stage.login(grants, url)
+    const weak = stage.pool({}, login.url)
+    const reason = unavailable(weak)
+    void proxy.dropNextReply(commitRequest)
+    expect(await failure(weak.query(insert, ['a']))).toMatchObject(UNKNOWN)
+    expect(await reason).toMatch(/CREATE command denied.*ledgerSql/)
+    void proxy.dropNextReply(commitRequest)
+    await stage.pool({ failover: { ledger: { schema } } }, login.url).query(insert, ['b'])
+    expect(await tokens()).toEqual(['a', 'b'])
+  })
+
+  it("carries PolarDB's hint on role probes and on the fence", async () => {
+    const { pool, proxy, insert } = await stage.warm()
+    const sent = []
+    void proxy.dropNextReply((bytes) => !sent.push(bytes.toString('latin1', 5)))
+    void proxy.dropNextReply(commitRequest)
+    await pool.query(insert, ['a'])
+    for (const ours of [/@@global.innodb_read_only/, /fences \+ 1/, /SELECT committed/]) {
+      const found = sent.filter((sql) => ours.test(sql))
+      expect(new Set(found.map((sql) => sql.split(' ')[0]))).toEqual(new Set(['/*FORCE_MASTER*/']))
+    }
+  })
+})
+
+describe('the traps', () => {
+  it('does not commit past a marker that failed', async () => {
+    const { connection, insert, tokens } = await stage.linked()
+    await stage.admin(`CREATE TRIGGER no_markers BEFORE INSERT ON ridethrough_commits FOR EACH ROW
+      SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'no markers'`)
+    onTestFinished(() => stage.admin('DROP TRIGGER no_markers'))
+    await connection.beginTransaction()
+    await connection.query(insert, ['a'])
+    expect(await failure(connection.commit())).toMatchObject({ message: 'no markers', sql: 'COMMIT' })
+    expect(await firstValue(connection, 'SELECT @@in_transaction')).toBe(0)
+    expect(await tokens()).toEqual([])
+  })
+
+  it.each([
+    ['DDL', (name) => `ALTER TABLE ${name} COMMENT 'x'`],
+    ['DDL that fails', () => 'DROP TABLE missing'],
+    ['a second BEGIN', () => 'BEGIN'],
+  ])('does not replay a write that %s has committed', async (_, statement) => {
+    const { connection, name, insert, tokens, cut } = await stage.linked()
+    await connection.beginTransaction()
+    await connection.query(insert, ['a'])
+    await connection.query(statement(name)).catch(() => {})
+    cut()
+    await connection.commit().catch((error) => expect(error.name).toBe('TransactionLostError'))
+    expect(await tokens()).toEqual(['a'])
+  })
+
+  it('refuses DDL in pool.transaction, and owns up to a procedure that commits it', async () => {
+    const { pool, name, insert, tokens } = await stage.warm()
+    await stage.cluster.query(`CREATE PROCEDURE ${name}() COMMIT`)
+    const around = (sql) =>
+      pool.transaction(async (query) => [await query(insert, ['a']), await query(sql), await query(insert, ['b'])])
+    expect(await failure(around(`TRUNCATE ${name}`))).toMatchObject({ name: 'UsageError', committed: false })
+    expect(await tokens()).toEqual([])
+    expect(await failure(around(`CALL ${name}()`))).toMatchObject({
+      name: 'TransactionEndedError',
+      committed: 'unknown',
+    })
+    expect(await tokens()).toEqual(['a'])
+  })
+
+  it('lets no statement autocommit after a deadlock that its function caught', async () => {
+    const { pool, name, insert, tokens } = await stage.warm()
+    await stage.cluster.query(
+      `CREATE TABLE ${name}_locks (id INT PRIMARY KEY); INSERT INTO ${name}_locks VALUES (1), (2)`,
+    )
+    const lock = `SELECT id FROM ${name}_locks WHERE id = ? FOR UPDATE`
+    let holding = 0
+    const cross = (first, second) =>
+      pool.transaction(async (query) => {
+        await query(lock, [first])
+        holding++
+        await waitUntil('both locks', () => holding >= 2)
+        await query(lock, [second]).catch(() => {})
+        await query(insert, [`t${first}`])
+      })
+    await Promise.all([cross(1, 2), cross(2, 1)])
+    expect([holding, await tokens()]).toEqual([3, ['t1', 't2']])
+  })
+
+  it('never repeats a write to a MyISAM table, however it gets there', async () => {
+    const { pool, proxy, name, insert, tokens } = await stage.warm()
+    await pool.query(`ALTER TABLE ${name} ENGINE = MyISAM`)
+    onTestFinished(() => stage.cluster.query(`DROP TABLE ${name}`))
+    await stage.admin(`CREATE VIEW ${name}_view AS SELECT * FROM ${name}; CREATE TABLE ${name}_front (token TEXT);
+      CREATE TRIGGER ${name} AFTER INSERT ON ${name}_front FOR EACH ROW INSERT INTO ${name} VALUES (NEW.token)`)
+    const writes = {
+      alone: (token) => pool.query(insert, [token]),
+      byHand: (token) => pool.retry(() => byHand(pool, (query) => query(insert, [token]))),
+      earlier: (token) =>
+        pool.transaction(async (query) => [await query(insert, [token]), await query('SELECT ?', [`${token}!`])]),
+      trigger: (token) => pool.query(`INSERT INTO ${name}_front VALUES (?)`, [token]),
+      view: (token) => pool.query(`INSERT INTO ${name}_view VALUES (?)`, [token]),
+    }
+    for (const [token, write] of Object.entries(writes)) {
+      void proxy.dropNextReply(token === 'earlier' ? 'earlier!' : `'${token}'`)
+      expect(await failure(write(token)), token).toMatchObject(UNKNOWN)
+    }
+    expect(await tokens()).toEqual(Object.keys(writes))
+  })
+
+  it('keeps table locks through a write and a commit, and takes markers again after UNLOCK TABLES', async () => {
+    const { connection, proxy, name, insert, tokens } = await stage.linked()
+    const stillLocked = async () => (await failure(connection.query('SELECT * FROM ridethrough_keys'))).code
+    await connection.query(`LOCK TABLES ${name} WRITE`)
+    await connection.query(insert, ['a'])
+    expect(await stillLocked()).toBe('ER_TABLE_NOT_LOCKED')
+    await connection.query('SET autocommit = 0')
+    await connection.query(insert, ['b'])
+    await connection.commit()
+    expect(await stillLocked()).toBe('ER_TABLE_NOT_LOCKED')
+    await connection.query('UNLOCK TABLES')
+    await connection.query('SET autocommit = 1')
+    const dropped = proxy.dropNextReply(commitRequest)
+    await connection.query(insert, ['c'])
+    await dropped
+    expect(await tokens()).toEqual(['a', 'b', 'c'])
+  })
+
+  it('keeps insertId and warnings when the reply to its commit is lost', async () => {
+    const { connection, proxy, name } = await stage.linked(
+      {},
+      'ADD id INT AUTO_INCREMENT PRIMARY KEY, ADD small TINYINT',
+    )
+    const dropped = proxy.dropNextReply(commitRequest)
+    const [header] = await connection.query(`INSERT IGNORE INTO ${name} (token, small) VALUES ('a', 999), ('b', 1)`)
+    await dropped
+    expect(header).toMatchObject({ insertId: 1, affectedRows: 2, warningStatus: 1 })
+    expect((await connection.query('SELECT ROW_COUNT(), @@warning_count AS n'))[0]).toEqual([
+      { 'ROW_COUNT()': 2, n: 1 },
+    ])
+    expect((await connection.query('SHOW WARNINGS'))[0]).toMatchObject([{ Level: 'Warning', Code: 1264 }])
+    // The new socket would answer 0.
+    expect(await failure(connection.query('SELECT LAST_INSERT_ID()'))).toMatchObject({ name: 'StateLostError' })
+  })
+
+  it('waits for the replica before it calls a commit in doubt committed', async () => {
+    const { pool, proxy, insert, tokens } = await stage.warm()
+    await stage.cluster.standby.pauseReplication()
+    let settled = false
+    const writing = pool.query(insert, ['a']).finally(() => (settled = true))
+    await waitingForReplica()
+    const fencing = proxy.holdNextRequest('fences + 1')
+    for (const connection of proxy.connections) connection.reset()
+    ;(await fencing).release()
+    ;(await proxy.holdNextRequest('fences + 1')).release()
+    expect(settled).toBe(false)
+    await stage.failOver()
+    await writing
+    expect(await tokens()).toEqual(['a'])
+  })
+
+  it('does not trust a fence on a primary that has given up on its replica', async () => {
+    const { pool, proxy, insert, tokens } = await stage.warm()
+    const { primary, standby } = stage.cluster
+    await primary.set({ rpl_semi_sync_master_timeout: 50 })
+    onTestFinished(() =>
+      primary.restart({ asStandby: true }).then(() => primary.set({ rpl_semi_sync_master_timeout: 3_600_000 })),
+    )
+    await standby.pauseReplication()
+    void proxy.dropNextReply(commitRequest)
+    const writing = pool.query(insert, ['a'])
+    await waitUntil('a second fence', () => stage.admin('SELECT MAX(fences) > 1 FROM ridethrough_commits'))
+    await stage.failOver()
+    await writing
+    expect(await tokens()).toEqual(['a'])
+  })
+
+  it('reports the commits of a replica that was promoted before it had applied them', async () => {
+    const { pool, insert } = await stage.warm()
+    const { primary, standby } = stage.cluster
+    await standby.catchUp()
+    await standby.query('STOP SLAVE SQL_THREAD')
+    await pool.query(insert, ['a'])
+    const lost = new Promise((resolve) => pool.on('commitsLost', resolve))
+    await primary.kill()
+    await standby.query('STOP SLAVE; RESET SLAVE ALL')
+    await standby.set({ read_only: false })
+    stage.cluster.primary = standby
+    expect(await lost).toMatchObject({ count: 1 })
+  })
+})

@@ -1,0 +1,204 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { describe, expect, it, onTestFinished } from 'vitest'
+import { waitUntil } from '../../src/lab/wait.js'
+import { failure, uniqueName } from '../contract/stage.js'
+import { commitRequest } from './driver.js'
+import { firstValue, useMariaDb } from './helpers.js'
+
+const stage = useMariaDb()
+const status = async (name) => Number(await stage.admin(`SHOW GLOBAL STATUS LIKE '${name}'`))
+
+async function otherDatabase() {
+  const name = uniqueName('other')
+  await stage.admin(`CREATE DATABASE ${name}; GRANT ALL ON ${name}.* TO app@'127.0.0.1'`)
+  return name
+}
+
+async function setGlobals(settings, usual) {
+  await stage.cluster.primary.set(settings)
+  onTestFinished(() => stage.cluster.primary.set(usual))
+}
+
+describe('a session', () => {
+  it('gets its variables, character set, database and prepared statements back on a new primary', async () => {
+    const [connection, other] = [await stage.connection(), await otherDatabase()]
+    await connection.query("SET time_zone = '+05:00', @plain = 1")
+    await connection.execute('SET @bound = ?', ['é'])
+    await connection.query('SET NAMES latin1')
+    await connection.query(`USE ${other}`)
+    await connection.query("PREPARE twice FROM 'SELECT 2 * ? AS n'")
+    const statement = await connection.prepare('SELECT ? + @plain AS n')
+    const before = connection.config.port
+    await stage.failOver()
+    const all = 'SELECT @@time_zone, @bound, @@character_set_client, DATABASE()'
+    expect((await connection.query({ sql: all, rowsAsArray: true }))[0]).toEqual([['+05:00', 'é', 'latin1', other]])
+    expect(await firstValue(connection, 'EXECUTE twice USING 4')).toBe(8)
+    expect((await statement.execute([2]))[0]).toEqual([{ n: 3 }])
+    expect(connection.config.port).not.toBe(before)
+    expect(await firstValue(connection, 'SELECT CONNECTION_ID()')).toBe(connection.threadId)
+  })
+
+  it('replays each statement under the settings of its own time', async () => {
+    const { connection, name, tokens, cut } = await stage.linked()
+    await connection.query("SET @token = 'a'")
+    await connection.beginTransaction()
+    await connection.query(`INSERT INTO ${name} VALUES (@token)`)
+    await connection.query("SET @token = 'b'")
+    await connection.query(`INSERT INTO ${name} VALUES (@token)`)
+    cut()
+    await connection.commit()
+    cut()
+    expect([await tokens(), await firstValue(connection, 'SELECT @token')]).toEqual([['a', 'b'], 'b'])
+  })
+
+  it('applies SET TRANSACTION to the replay of its transaction, and to no later one', async () => {
+    const { name, insert } = await stage.table()
+    const { url, proxy } = await stage.proxied()
+    const [connection, writer] = [await stage.connection(url), await stage.connection()]
+    await writer.beginTransaction()
+    await writer.query(insert, ['dirty'])
+    const seen = () => firstValue(connection, `SELECT COUNT(*) FROM ${name}`)
+    await connection.query('SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED')
+    await connection.query('SET TRANSACTION READ WRITE')
+    await connection.beginTransaction()
+    expect(await seen()).toBe(1)
+    proxy.resetAll()
+    expect(await seen()).toBe(1)
+    await connection.commit()
+    proxy.resetAll()
+    await connection.beginTransaction()
+    expect(await seen()).toBe(0)
+  })
+
+  it('replays and commits once with autocommit off', async () => {
+    const { connection, proxy, insert, tokens, cut } = await stage.linked()
+    await connection.query('SET autocommit = 0')
+    void proxy.dropNextReply("'a'")
+    await connection.query(insert, ['a'])
+    cut()
+    await connection.query(insert, ['b'])
+    expect(await tokens()).toEqual([])
+    const dropped = proxy.dropNextReply(commitRequest)
+    await connection.commit()
+    await dropped
+    await connection.query(insert, ['c'])
+    await connection.rollback()
+    expect(await tokens()).toEqual(['a', 'b'])
+  })
+
+  it('comes back as its reset and its changeUser left it', async () => {
+    const { connection, cut } = await stage.linked()
+    const other = await otherDatabase()
+    const { user } = await stage.login(['SELECT ON app.*', `SELECT ON ${other}.*`])
+    const state = async () =>
+      (await connection.query({ sql: 'SELECT @kept, CURRENT_USER(), DATABASE()', rowsAsArray: true }))[0][0]
+    await connection.changeUser({ user })
+    await connection.query(`USE ${other}`)
+    await connection.query("SELECT @kept := 1, GET_LOCK('reset', 1)")
+    await connection.reset()
+    expect(await state()).toEqual([null, `${user}@%`, other])
+    cut()
+    expect(await state()).toEqual([null, `${user}@%`, other])
+  })
+
+  it.each([
+    ['a named lock', ["SELECT GET_LOCK('a', 1), GET_LOCK('b', 1)", "SELECT RELEASE_LOCK('b')"], "DO RELEASE_LOCK('a')"],
+    [
+      'a temporary table',
+      ['CREATE TEMPORARY TABLE a (n INT)', 'CREATE TEMPORARY TABLE b (n INT)', 'DROP TABLE a'],
+      'DROP TEMPORARY TABLE b',
+    ],
+    ['LOCK TABLES', ['LOCK TABLES ridethrough_keys READ'], 'UNLOCK TABLES'],
+    ['a setting that cannot be replayed', ['SET @id = UUID()'], undefined],
+  ])('fails loudly when it loses %s, and not once it has given that up', async (hold, takes, frees) => {
+    const { connection, cut } = await stage.linked()
+    if (frees) for (const sql of [...takes, frees]) await connection.query(sql)
+    cut()
+    await connection.ping()
+    for (const sql of takes) await connection.query(sql)
+    const told = new Promise((resolve) => connection.on('error', resolve))
+    cut()
+    expect(await told).toMatchObject({ name: 'StateLostError', fatal: true, message: expect.stringContaining(hold) })
+    expect(await failure(connection.query('SELECT 1'))).toBe(await told)
+  })
+
+  it('never sends values that were escaped for another sql_mode', async () => {
+    const { connection, cut } = await stage.linked()
+    const tricky = "it's \\' OR 1 -- "
+    const [, escapedEarly] = await Promise.all([
+      connection.query("SET sql_mode = 'NO_BACKSLASH_ESCAPES'"),
+      firstValue(connection, 'SELECT ?', [tricky]),
+    ])
+    cut()
+    expect([escapedEarly, await firstValue(connection, 'SELECT ?', [tricky])]).toEqual([tricky, tricky])
+    await connection.query('SET sql_mode = DEFAULT')
+    await setGlobals({ sql_mode: 'NO_BACKSLASH_ESCAPES' }, { sql_mode: await stage.admin('SELECT @@global.sql_mode') })
+    cut()
+    expect((await failure(connection.query('SELECT ?', [tricky]))).message).toContain('NO_BACKSLASH_ESCAPES')
+    expect(await firstValue(connection, 'SELECT ?', [tricky])).toBe(tricky)
+  })
+
+  it('sends DDL again that a demoted primary refused, and leaves a deliberate READ ONLY error alone', async () => {
+    const { connection, name, insert } = await stage.linked()
+    await connection.query('START TRANSACTION READ ONLY')
+    const { threadId } = connection
+    expect(await failure(connection.query(insert, ['a']))).toMatchObject({ errno: 1792 })
+    await connection.commit()
+    expect(connection.threadId).toBe(threadId)
+    await stage.cluster.primary.makeReadOnly()
+    await stage.cluster.standby.catchUp()
+    await Promise.all([connection.query(`RENAME TABLE ${name} TO ${name}_new`), stage.cluster.standby.promote()])
+    expect(await stage.admin(`SELECT COUNT(*) FROM ${name}_new`)).toBe(0)
+  })
+})
+
+describe("the server's limits", () => {
+  it('retires an idle connection before wait_timeout ends it', async () => {
+    await setGlobals({ wait_timeout: 3 }, { wait_timeout: 28_800 })
+    const connection = await stage.connection()
+    await connection.query('SET @kept = 1')
+    const aborted = await status('Aborted_clients')
+    const isOpen = `SELECT COUNT(*) FROM information_schema.processlist WHERE id = ${connection.threadId}`
+    await waitUntil('the connection to close', async () => (await stage.admin(isOpen)) === 0, { interval: 200 })
+    expect(await status('Aborted_clients')).toBe(aborted)
+    expect(await firstValue(connection, 'SELECT @kept')).toBe(1)
+  })
+
+  it('does not replay a transaction that the server ended for being idle', async () => {
+    await setGlobals({ idle_transaction_timeout: 1 }, { idle_transaction_timeout: 0 })
+    const { connection, insert, tokens } = await stage.linked()
+    await connection.beginTransaction()
+    await connection.query(insert, ['a'])
+    await waitUntil('the server to end it', async () => {
+      return !(await stage.admin(
+        `SELECT COUNT(*) FROM information_schema.processlist WHERE id = ${connection.threadId}`,
+      ))
+    })
+    await sleep(50)
+    await failure(connection.commit())
+    expect(await tokens()).toEqual([])
+  })
+
+  it('finishes the handshakes that it no longer needs, so the server counts none against our host', async () => {
+    const { url, proxies } = await stage.proxied()
+    const [aborted, made] = [await status('Aborted_connects'), await status('Connections')]
+    for (const proxy of proxies) proxy.silence()
+    const pool = stage.realPool(url, { acquireTimeout: 300 })
+    await failure(pool.query('SELECT 1'))
+    await pool.end()
+    expect(proxies[0].stats().connections).toBeGreaterThan(0)
+    for (const proxy of proxies) proxy.resume()
+    await waitUntil('the probes to leave', () => proxies.every((proxy) => proxy.connections.length === 0))
+    expect(await status('Connections')).toBeGreaterThan(made)
+    expect(await status('Aborted_connects')).toBe(aborted)
+  })
+
+  it('ends a query at its timeout with nothing committed, and carries on', async () => {
+    const { connection, name, tokens } = await stage.linked()
+    const slow = connection.query({ sql: `INSERT INTO ${name} SELECT SLEEP(20)`, timeout: 100 })
+    expect(await failure(slow)).toMatchObject({ code: 'PROTOCOL_SEQUENCE_TIMEOUT' })
+    await connection.query(`LOCK TABLES ${name} WRITE WAIT 15`)
+    await connection.query('UNLOCK TABLES')
+    expect(await tokens()).toEqual([])
+  })
+})
