@@ -89,7 +89,7 @@ groups:
         annotations:
           summary: A socket has reconnected more than five times in 15 minutes.
       - alert: RidethroughBreakerOpen
-        expr: ridethrough_breaker_state{state="closed"} == 0
+        expr: sum without (state) (ridethrough_breaker_state{state!="closed"}) > 0
         for: 5m
         labels: { severity: warning }
         annotations:

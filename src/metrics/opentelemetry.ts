@@ -1,4 +1,4 @@
-import type { Backend, Labels } from './instrument.js'
+import type { Backend, Labels, Sample } from './instrument.js'
 
 interface Description {
   description: string
@@ -28,8 +28,14 @@ const CREATORS = {
 export function openTelemetryBackend(meter: OpenTelemetryMeter): Backend {
   return {
     observe({ kind, name, unit, help }, _labelNames, collect) {
+      let previous: Sample[] = []
       meter[CREATORS[kind]](name, { description: help, unit }).addCallback(async (result) => {
-        for (const { labels, value } of await collect()) result.observe(value, labels)
+        const samples = await collect()
+        // The SDK repeats the last value of a series for ever, so a source that has gone must end at zero.
+        const current = new Set(samples.map(({ labels }) => JSON.stringify(labels)))
+        for (const { labels } of previous) if (!current.has(JSON.stringify(labels))) result.observe(0, labels)
+        for (const { labels, value } of samples) result.observe(value, labels)
+        if (kind === 'level') previous = samples
       })
     },
     histogram({ name, unit, help, buckets }) {

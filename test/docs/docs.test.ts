@@ -60,6 +60,8 @@ it('type-checks every ts snippet in the docs, and every example, against the sou
     extends: resolve('tsconfig.json'),
     compilerOptions: { noEmit: true, declaration: false, rootDir: '/', paths: Object.fromEntries(paths) },
     include: ['*.mts', resolve('examples')],
+    // These need Prisma's generated client, so test/orm checks them.
+    exclude: [resolve('examples/*/prisma.ts'), resolve('examples/*/prisma')],
   }
   writeFileSync(join(folder, 'tsconfig.json'), JSON.stringify(config))
   const { stdout, status } = spawnSync(resolve('node_modules/.bin/tsc'), [], { cwd: folder, encoding: 'utf8' })

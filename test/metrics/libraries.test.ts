@@ -61,6 +61,17 @@ it('drops the series and listeners of a source that is no longer watched, and fr
   expect(await scrape()).not.toEqual({})
 })
 
+it("ends a source's levels at zero in OpenTelemetry, which cannot drop a series", async () => {
+  const reader = new PrometheusExporter({ preventServerStart: true })
+  const metrics = createMetrics({ meter: new MeterProvider({ readers: [reader] }).getMeter('ridethrough') })
+  const values = async () =>
+    (await reader.collect()).resourceMetrics.scopeMetrics[0].metrics[0].dataPoints.map(({ value }) => value)
+  const stop = metrics.watchBreaker(new CircuitBreaker())
+  expect(await values()).toEqual([1, 0, 0])
+  stop()
+  expect(await values()).toEqual([0, 0, 0])
+})
+
 it('follows a breaker, also in the OpenMetrics format and in scrapes that overlap', async () => {
   const registry = new Registry()
   registry.setContentType(Registry.OPENMETRICS_CONTENT_TYPE as never)

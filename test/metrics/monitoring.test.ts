@@ -52,7 +52,11 @@ const SCENARIOS = {
   RidethroughCacheRejecting: { ridethrough_cache_rejections_total: ['0+5x20', '0x18 500 500'] },
   RidethroughSocketGaveUp: { 'ridethrough_socket_state{state="gave-up"}': ['0x19 1', '0x20'] },
   RidethroughSocketFlapping: { ridethrough_socket_reconnects_total: ['0+1x20', ONCE] },
-  RidethroughBreakerOpen: { 'ridethrough_breaker_state{state="closed"}': ['1x10 0x9', '1x18 0 0'] },
+  RidethroughBreakerOpen: {
+    'ridethrough_breaker_state{state="closed"}': ['1x10 0x9', '1x18 0 0'],
+    'ridethrough_breaker_state{state="open"}': ['0x10 1x6 0 1 1', '0x18 1 1'],
+    'ridethrough_breaker_state{state="half-open"}': ['0x17 1 0 0', '0x20'],
+  },
 }
 
 it('ships alert rules that promtool accepts', () => {
@@ -89,15 +93,18 @@ it('names only series, labels and label values that are really emitted, in every
   })
   expect(targets.length).toBeGreaterThan(30)
   for (const { expr, legendFormat = '' } of [...rules, ...targets]) {
-    const grouped = Array.from(expr.matchAll(/by \((.*?)\)/g), ([, labels]) => labels.split(', ')).flat()
+    const grouped = Array.from(expr.matchAll(/(?:by|without) \((.*?)\)/g), ([, labels]) => labels.split(', ')).flat()
     const legend = Array.from(legendFormat.matchAll(/{{(\w+)}}/g), ([, label]) => label)
     // What is left once groupings, ranges, functions and operators are gone can only be selectors.
-    const rest = expr.replace(/\w+ by \(.*?\)|\[.*?\]|\w+\(|\band\b/g, ' ')
+    const rest = expr.replace(/\w+ (by|without) \(.*?\)|\[.*?\]|\w+\(|\band\b/g, ' ')
     const selectors = [...rest.matchAll(/([a-z_]\w*)(?:{(.*?)})?/g)]
     expect(selectors.length, expr).toBeGreaterThan(0)
     expect(grouped, expr).toEqual(expect.arrayContaining(legend))
     for (const [, name, matchers = ''] of selectors) {
-      const wanted = [...(matchers.match(/\w+="[^"]*"/g) ?? []), ...grouped.map((label) => `${label}="`)]
+      const wanted = [
+        ...(matchers.replaceAll('!=', '=').match(/\w+="[^"]*"/g) ?? []),
+        ...grouped.map((label) => `${label}="`),
+      ]
       const matches = (series) =>
         series.startsWith(`${name}{`) &&
         wanted.every((part) => series.includes(`{${part}`) || series.includes(`,${part}`))

@@ -118,6 +118,13 @@ describe.each([
     it('loads every entry point by import and by require, with one copy of each class', () =>
       expectToLoad(app, ENTRIES))
 
+    it('starts every other command', async () => {
+      const ridethrough = (...args) => run(app, join(app, 'node_modules/.bin/ridethrough'), ...args)
+      for (const command of ['drill', 'doctor', 'rto', 'demo cache', 'demo socket']) {
+        expect(await ridethrough(...command.split(' '), '--help')).toContain(`ridethrough ${command}`)
+      }
+    })
+
     it('has types that a strict consumer compiles against, as ESM and as CommonJS', async () => {
       const files = ['consumer.mts', 'consumer.cts']
       for (const file of files) cpSync('test/package/consumer.ts', join(app, file))
