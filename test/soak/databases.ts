@@ -1,0 +1,46 @@
+import { driver as mariadb } from '../mysql/driver.js'
+import { driver as postgres } from '../pg/driver.js'
+
+/** In the order of the ids, as in every way of writing, so that no deadlock is the bank's own fault. */
+const SETTLE = ['LEAST', 'GREATEST']
+  .map(
+    (end) => `UPDATE accounts SET balance = balance + CASE id WHEN NEW.payee THEN NEW.amount ELSE -NEW.amount END
+      WHERE id = ${end}(NEW.payer, NEW.payee);`,
+  )
+  .join('\n')
+
+/** What the soak needs to know of each database, beyond the contract's driver. */
+export const DATABASES = {
+  postgres: {
+    driver: postgres,
+    settings: {},
+    trigger: `CREATE FUNCTION settle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN ${SETTLE} RETURN NULL; END $$;
+      CREATE TRIGGER settle AFTER INSERT ON transfers FOR EACH ROW WHEN (NEW.instant = 1) EXECUTE FUNCTION settle()`,
+    markers: 'ridethrough_app.commits',
+    readOnly: (on: boolean) => ({ default_transaction_read_only: on }),
+    readOnlyAsStandby: { default_transaction_read_only: false },
+    sessions: "SELECT pid AS id FROM pg_stat_activity WHERE usename = 'app' AND client_port > 0",
+    terminate: (id) => `SELECT pg_terminate_backend(${id})`,
+    /** Ending a session that waits for its standby never acknowledges another's commit. */
+    terminatesSafely: true,
+    /** How many connections a node has turned away for lack of room since it started. */
+    turnedAway: async (node) => node.server.output().match(/too many clients|remaining connection slots/g)?.length ?? 0,
+  },
+  mariadb: {
+    driver: mariadb,
+    // Each rejoin copies the binary logs, so they are kept short.
+    settings: { log_bin_trust_function_creators: true, max_binlog_size: '2M', binlog_expire_logs_seconds: 180 },
+    trigger: `CREATE TRIGGER settle AFTER INSERT ON transfers FOR EACH ROW IF NEW.instant = 1 THEN ${SETTLE} END IF`,
+    markers: 'ridethrough_commits',
+    readOnly: (on: boolean) => ({ read_only: on }),
+    readOnlyAsStandby: { read_only: true },
+    sessions: "SELECT id FROM information_schema.processlist WHERE user = 'app' AND host <> 'localhost'",
+    terminate: (id) => `KILL CONNECTION ${id}`,
+    terminatesSafely: false,
+    turnedAway: async (node) =>
+      Number((await node.query("SHOW GLOBAL STATUS LIKE 'Connection_errors_max_connections'"))[0].Value),
+  },
+}
+
+export type DatabaseName = keyof typeof DATABASES
+export type Database = (typeof DATABASES)[DatabaseName]

@@ -1,0 +1,72 @@
+// One client process: a pool and its writers. It keeps no history, so that its heap shows only the pool's.
+import { setTimeout as sleep } from 'node:timers/promises'
+import { ACCOUNTS, WAYS } from './bank.js'
+import { DATABASES } from './databases.js'
+import { dice } from './dice.js'
+import { startGauges } from './gauges.js'
+import type { TellerOptions } from './teller.js'
+
+const WRITERS = 5
+/** Fewer than the writers, so that some wait in the pool's queue. */
+const POOL_SIZE = 4
+const LONGEST_PAUSE = 200
+const RUSH = 250
+const GOODBYES = 15_000
+
+const { name, database, url, seed, failover }: TellerOptions = JSON.parse(process.env.TELLER)
+const tell = (message) => process.send(message)
+// Node opens these on first use, and they are not the pool's.
+void [process.stdout, process.stderr]
+const gauges = startGauges()
+const pool = DATABASES[database].driver.pool(url, { max: POOL_SIZE, failover })
+for (const event of ['commitsLost', 'splitBrain', 'ledgerUnavailable', 'failover']) {
+  pool.on(event, (details) => tell({ event, details }))
+}
+
+let stopping = false
+let rushUntil = 0
+let round = 0
+
+async function write(writer: number) {
+  const { between, pick } = dice(`${seed}:${name}:${writer}`)
+  for (let count = 0; !stopping; count++) {
+    const payer = between(0, ACCOUNTS - 1)
+    const payee = (payer + between(1, ACCOUNTS - 1)) % ACCOUNTS
+    const transfer = { id: `${name}-${writer}-${count}`, payer, payee, amount: between(1, 999) }
+    const way = pick(Object.keys(WAYS))
+    const startedIn = round
+    tell({ writer, began: `${transfer.id} (${way})` })
+    const error = await WAYS[way](pool, transfer).then(
+      () => undefined,
+      (error) => ({ name: error.name, text: `${error.code} ${error.stack}` }),
+    )
+    tell({ writer, startedIn, outcome: { ...transfer, way, error } })
+    const pause = between(0, LONGEST_PAUSE)
+    if (performance.now() > rushUntil) await sleep(pause)
+  }
+}
+
+const writers = Array.from({ length: WRITERS }, (_, writer) => write(writer))
+
+const COMMANDS = {
+  rush: () => {
+    rushUntil = performance.now() + RUSH
+  },
+  nextRound: () => ({ round: ++round, writers: WRITERS }),
+  gauges: () => gauges.read(),
+  stats: () => pool.stats(),
+  /** Resolves with what the pool has left behind. */
+  async end() {
+    stopping = true
+    await Promise.all(writers)
+    await pool.end()
+    for (const giveUpAt = performance.now() + GOODBYES; ; await sleep(100)) {
+      // The timer that has just fired counts until its turn ends.
+      await new Promise(setImmediate)
+      const left = gauges.read()
+      if ((left.sockets <= 0 && left.timers === 0) || performance.now() > giveUpAt) return left
+    }
+  },
+}
+process.on('message', async ({ call, command }) => tell({ call, answer: await COMMANDS[command]() }))
+process.on('disconnect', () => process.exit())
