@@ -1,151 +1,89 @@
-// Calls a second through each library's get-or-load call, on one real Redis, with every library's rounds interleaved.
-import KeyvRedis from '@keyv/redis'
-import { createCache as createDedupe } from 'async-cache-dedupe'
-import { BentoCache, bentostore } from 'bentocache'
-import { memoryDriver } from 'bentocache/drivers/memory'
-import { redisDriver } from 'bentocache/drivers/redis'
-import { createCache as createManager } from 'cache-manager'
+// Calls a second through each library's get-or-load call, on one real Redis, with the libraries taking turns. WORK is
+// a pattern for the rows to run; DELAYS lists the round trips to add, in milliseconds; ROUNDS sets the turns.
+import { type ChildProcess, fork } from 'node:child_process'
+import { once } from 'node:events'
 import { Redis } from 'ioredis'
-import { Keyv } from 'keyv'
-import { createCache } from '../src/cache/index.js'
+import { readRedisHealth } from '../src/cache/health.js'
+import { toText } from '../src/cli/report/text.js'
+import { median } from '../src/drill/series.js'
+import { spawnFaultProxy } from '../src/lab/proxy-process.js'
 import { startRedis } from '../src/lab/redis.js'
+import type { Library, Timing, Turn, Work } from './cache-work.js'
 
-const ROUNDS = 5
+const LIBRARIES: Library[] = ['ridethrough', 'async-cache-dedupe', 'cache-manager', 'bentocache']
+// There are always more keys than calls in flight, so that no two calls share a read.
+const WORKS: Work[] = [
+  { name: 'Memory hit, 200 B', tier: 'memory', inFlight: 1, rows: 1, keys: 1000 },
+  { name: 'Memory hit, 100 KB', tier: 'memory', inFlight: 1, rows: 500, keys: 200 },
+  { name: 'Redis hit, 200 B', tier: 'redis', inFlight: 100, rows: 1, keys: 1000 },
+  { name: 'Redis hit, 100 KB, read lately', tier: 'redis', inFlight: 100, rows: 500, keys: 200 },
+  // More than ridethrough remembers, so that each read is parsed.
+  { name: 'Redis hit, 100 KB, not read lately', tier: 'redis', inFlight: 100, rows: 500, keys: 500 },
+  { name: 'Miss, 200 B', tier: 'redis', inFlight: 100, rows: 1, keys: 0 },
+  { name: 'Miss, 100 KB', tier: 'redis', inFlight: 100, rows: 500, keys: 0 },
+]
+const RUN_UP_MS = 600
 const ROUND_MS = 200
-/** Untimed. A forced collection throws compiled code away, which no running service would see. */
-const RUN_UP_MS = 80
-const HOUR = 3_600_000
-const IN_FLIGHT = 100
 
-type Tier = 'memory' | 'redis'
-interface Contender {
-  get(key: string): Promise<unknown>
-  close(): unknown
-}
+const works = WORKS.filter(({ name }) => new RegExp(process.env.WORK ?? '').test(name))
+const delays = (process.env.DELAYS ?? '0,2').split(',').map(Number)
+const rounds = Number(process.env.ROUNDS ?? 5)
 
 const server = await startRedis()
 const admin = new Redis(server.url)
+const workers = LIBRARIES.map((library) => fork(new URL('cache-work.ts', import.meta.url), [library]))
+const died = new AbortController()
+for (const worker of workers) worker.once('exit', () => died.abort(new Error('a worker died')))
 
-const LIBRARIES: Record<string, (tier: Tier, load: () => Promise<unknown>) => Promise<Contender>> = {
-  async ridethrough(tier, load) {
-    // The guard stays in the path, with limits that it never reaches. Memory hits also check the link to Redis.
-    const origin = { concurrency: IN_FLIGHT, perSecond: 1e7 }
-    const cache = createCache({
-      redis: server.url,
-      ttl: HOUR,
-      origin,
-      redisTimeout: '2s',
-      memory: tier === 'memory' && {},
-    })
-    await cache.ready()
-    return { get: (key) => cache.getOrLoad(key, load), close: () => cache.close() }
-  },
-  async 'async-cache-dedupe'(tier, load) {
-    const client = new Redis(server.url, { enableAutoPipelining: true })
-    const storage =
-      tier === 'memory' ? { type: 'memory', options: { size: 10_000 } } : { type: 'redis', options: { client } }
-    const cache = createDedupe({ ttl: HOUR / 1000, storage } as never).define('item', (_: string) => load())
-    return { get: (key) => cache.item(key), close: () => client.disconnect() }
-  },
-  async 'cache-manager'(tier, load) {
-    const cache = createManager({
-      ttl: HOUR,
-      ...(tier === 'redis' && { stores: [new Keyv(new KeyvRedis(server.url))] }),
-    })
-    return { get: (key) => cache.wrap(key, load), close: () => cache.disconnect() }
-  },
-  async bentocache(tier, load) {
-    const store =
-      tier === 'memory'
-        ? bentostore().useL1Layer(memoryDriver({ maxItems: 10_000 }))
-        : bentostore().useL2Layer(redisDriver({ connection: { host: server.host, port: server.port } }))
-    const cache = new BentoCache({ default: 'store', stores: { store } })
-    return { get: (key) => cache.getOrSet({ key, factory: load, ttl: HOUR }), close: () => cache.disconnectAll() }
-  },
+async function ask(worker: ChildProcess, message: Turn | 'close'): Promise<Timing> {
+  worker.send(message)
+  return (await once(worker, 'message', { signal: died.signal }))[0]
 }
 
-function row(id: number): object {
-  const description = 'A sturdy, well-made thing that does what it says on the box.'
-  return {
-    id,
-    name: `Product ${id}`,
-    sku: `SKU-${1e7 + id}`,
-    price: 19.99,
-    inStock: true,
-    tags: ['home', 'sale'],
-    stock: 120,
-    description,
-  }
-}
+const redisCpuMicros = async (): Promise<number> => (await readRedisHealth(admin)).cpu.seconds * 1e6
 
-const VALUES = { '200 B': row(1000), '100 KB': Array.from({ length: 500 }, (_, id) => row(1000 + id)) }
-const CASES = [
-  { name: 'memory hit', tier: 'memory', inFlight: 1, warm: true },
-  { name: 'Redis hit', tier: 'redis', inFlight: IN_FLIGHT, warm: true },
-  { name: 'miss', tier: 'redis', inFlight: IN_FLIGHT, warm: false },
-] as const
-
-async function callsPerSecond(
-  { get }: Contender,
-  nextKey: () => string,
-  inFlight: number,
-  ms: number,
-): Promise<number> {
-  const start = performance.now()
-  const between = inFlight === 1 ? 50 : 1
-  let calls = 0
-  const work = async (): Promise<void> => {
-    for (; performance.now() - start < ms; calls += between) {
-      for (let index = 0; index < between; index++) await get(nextKey())
+/** For each library: calls a millisecond, and the microseconds of CPU that a call took in Node.js and in Redis. */
+async function measure(work: Work, url: string): Promise<Record<'rate' | 'node' | 'redis', number>[]> {
+  const samples = workers.map(() => ({ rate: [] as number[], node: [] as number[], redis: [] as number[] }))
+  for (let round = -1; round < rounds; round++) {
+    for (const [index, worker] of workers.entries()) {
+      const before = await redisCpuMicros()
+      const { calls, millis, cpuMicros } = await ask(worker, { work, url, millis: round < 0 ? RUN_UP_MS : ROUND_MS })
+      const sample = round < 0 ? undefined : samples[index]
+      sample?.rate.push(calls / millis)
+      sample?.node.push(cpuMicros / calls)
+      sample?.redis.push(((await redisCpuMicros()) - before) / calls)
+      if (work.keys === 0) await admin.flushall()
     }
   }
-  await Promise.all(Array.from({ length: inFlight }, work))
-  return (calls * 1000) / (performance.now() - start)
+  for (const worker of workers) await ask(worker, 'close')
+  await admin.flushall()
+  const middle = (values: number[]): number => median(values) as number
+  return samples.map(({ rate, node, redis }) => ({ rate: middle(rate), node: middle(node), redis: middle(redis) }))
 }
 
-const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] as number
-const table: Record<string, Record<string, number>> = {}
-for (const [size, value] of Object.entries(VALUES)) {
-  for (const { name, tier, inFlight, warm } of CASES) {
-    // More keys than calls in flight, so that no two calls share a read.
-    const keys = Array.from({ length: size === '200 B' ? 1000 : 200 }, (_, index) => `item:${index}`)
-    let loads = 0
-    let next = 0
-    const load = async (): Promise<unknown> => {
-      loads++
-      return value
+const figure = (value: number): string => String(Number(value.toPrecision(3)))
+
+try {
+  for (const delay of delays) {
+    const proxy = delay > 0 ? await spawnFaultProxy({ target: server.port, delay }) : undefined
+    const url = proxy ? `redis://${server.host}:${proxy.port}` : server.url
+    const rates = [['Thousands of calls a second', ...LIBRARIES, '× fastest', '× cache-manager']]
+    const costs = [['µs of CPU a call, Node.js + Redis', ...LIBRARIES]]
+    // Distance is nothing to a memory hit, and large values would time the proxy.
+    for (const work of works.filter(({ tier, rows }) => !proxy || (tier === 'redis' && rows === 1))) {
+      const results = await measure(work, url)
+      const [ours = 0, dedupe = 0, manager = 0, bento = 0] = results.map(({ rate }) => rate)
+      const ratios = [ours / Math.max(dedupe, manager, bento), ours / manager]
+      rates.push([work.name, ...[ours, dedupe, manager, bento, ...ratios].map(figure)])
+      costs.push([work.name, ...results.map(({ node, redis }) => `${figure(node)} + ${redis.toFixed(1)}`)])
     }
-    const nextKey = warm ? () => keys[next++ % keys.length] as string : () => `new:${next++}`
-    const runs = []
-    for (const [library, create] of Object.entries(LIBRARIES)) {
-      const contender = await create(tier, load)
-      for (const key of keys) await contender.get(key)
-      runs.push({ library, contender, rates: [] as number[] })
-    }
-    loads = 0
-    for (let round = 0; round <= ROUNDS; round++) {
-      for (const { contender, rates } of runs) {
-        globalThis.gc?.()
-        await callsPerSecond(contender, nextKey, inFlight, RUN_UP_MS)
-        const rate = await callsPerSecond(contender, nextKey, inFlight, ROUND_MS)
-        if (round > 0) rates.push(rate)
-        if (!warm) await admin.flushall()
-      }
-    }
-    if (loads !== (warm ? 0 : next)) throw new Error(`${name}: ${loads} loads in ${next} calls`)
-    for (const { contender } of runs) await contender.close()
-    await admin.flushall()
-    const rates = new Map(runs.map(({ library, rates }) => [library, median(rates)]))
-    const [ours = 0, ...peers] = rates.values()
-    const ratio = (peer = 0): number => Number((ours / peer).toFixed(2))
-    table[`${name}, ${size}`] = {
-      ...Object.fromEntries([...rates].map(([library, rate]) => [library, Number((rate / 1000).toPrecision(3))])),
-      '× fastest': ratio(Math.max(...peers)),
-      '× cache-manager': ratio(rates.get('cache-manager')),
-    }
+    const title = `${delay} ms added to each round trip. Medians of ${rounds}.`
+    console.log(`${toText({ title, sections: [{ table: rates }, { table: costs }] })}\n`)
+    await proxy?.stop()
   }
+} finally {
+  for (const worker of workers) worker.kill()
+  admin.disconnect()
+  await server.stop()
 }
-console.log('Thousands of calls a second')
-console.table(table)
-admin.disconnect()
-await server.stop()

@@ -1,3 +1,4 @@
+import { waitUntil } from '../../src/lab/wait.js'
 import { driver as mariadb } from '../mysql/driver.js'
 import { driver as postgres } from '../pg/driver.js'
 
@@ -17,8 +18,8 @@ export const DATABASES = {
     trigger: `CREATE FUNCTION settle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN ${SETTLE} RETURN NULL; END $$;
       CREATE TRIGGER settle AFTER INSERT ON transfers FOR EACH ROW WHEN (NEW.instant = 1) EXECUTE FUNCTION settle()`,
     markers: 'ridethrough_app.commits',
-    readOnly: (on: boolean) => ({ default_transaction_read_only: on }),
-    readOnlyAsStandby: { default_transaction_read_only: false },
+    setReadOnly: (node, on: boolean) => node.set({ default_transaction_read_only: on }),
+    standbyIsReadOnly: false,
     sessions: "SELECT pid AS id FROM pg_stat_activity WHERE usename = 'app' AND client_port > 0",
     terminate: (id) => `SELECT pg_terminate_backend(${id})`,
     /** Ending a session that waits for its standby never acknowledges another's commit. */
@@ -32,8 +33,10 @@ export const DATABASES = {
     settings: { log_bin_trust_function_creators: true, max_binlog_size: '2M', binlog_expire_logs_seconds: 180 },
     trigger: `CREATE TRIGGER settle AFTER INSERT ON transfers FOR EACH ROW IF NEW.instant = 1 THEN ${SETTLE} END IF`,
     markers: 'ridethrough_commits',
-    readOnly: (on: boolean) => ({ read_only: on }),
-    readOnlyAsStandby: { read_only: true },
+    // The switch waits for running writes and holds up new ones, so it can deadlock with row locks, unseen by the server.
+    setReadOnly: (node, on: boolean) =>
+      waitUntil('read_only to be set', () => node.query(`SET lock_wait_timeout = 1; SET GLOBAL read_only = ${on}`)),
+    standbyIsReadOnly: true,
     sessions: "SELECT id FROM information_schema.processlist WHERE user = 'app' AND host <> 'localhost'",
     terminate: (id) => `KILL CONNECTION ${id}`,
     terminatesSafely: false,

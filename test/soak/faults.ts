@@ -10,7 +10,7 @@ import type { Dice } from './dice.js'
 import type { Teller } from './teller.js'
 
 export interface Scene {
-  cluster: LabCluster<TestNode & { set(settings): Promise<void> }>
+  cluster: LabCluster<TestNode>
   database: Database
   /** One before each node. */
   proxies: FaultProxy[]
@@ -128,19 +128,19 @@ export const FAULTS: Record<string, (scene: Scene) => Promise<unknown>> = {
   },
   async 'read-only for a while'(scene) {
     const { cluster, database } = scene
-    await cluster.primary.set(database.readOnly(true))
+    await database.setReadOnly(cluster.primary, true)
     await pause(scene)
-    await cluster.primary.set(database.readOnly(false))
+    await database.setReadOnly(cluster.primary, false)
   },
   async 'read-only, then a switchover'(scene) {
     const { cluster, database } = scene
     const old = cluster.primary
-    await old.set(database.readOnly(true))
+    await database.setReadOnly(old, true)
     await cluster.standby.catchUp()
     await promote(scene)
     await pause(scene)
     await old.restart({ asStandby: true })
-    await old.set(database.readOnlyAsStandby)
+    await database.setReadOnly(old, database.standbyIsReadOnly)
   },
   async 'partition, then a failover'(scene) {
     for (const proxy of toPrimary(scene)) proxy.silence()

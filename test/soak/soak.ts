@@ -93,6 +93,7 @@ export async function soak({ database: name, seed, schedule, log = () => {} }: S
       for (const [index, fault] of schedule.entries()) await strike(fault, index + 1)
       stats = await askAll('stats')
       findings.leftovers = await askAll('end')
+      log(`after the pools ended: ${JSON.stringify(await measureLedger(scene))}`)
     } catch (error) {
       if (!/^(hang|crash):/.test(error.message)) throw new Error(`the lab failed during ${during}`, { cause: error })
       findings.breakdown = `${error.message}, during ${during}`
