@@ -1,4 +1,3 @@
-import { existsSync } from 'node:fs'
 import { fileURLToPath } from 'node:url'
 import { defineConfig } from 'vitest/config'
 import manifest from './package.json' with { type: 'json' }
@@ -13,7 +12,7 @@ export default defineConfig({
   resolve: { alias },
   test: {
     include: ['src/**/*.test.ts', 'test/**/*.test.ts'],
-    globalSetup: existsSync('test/install-servers.ts') ? ['test/install-servers.ts'] : [],
+    globalSetup: ['test/install-servers.ts'],
     testTimeout: 60_000,
     hookTimeout: 120_000,
     // Fault tests mostly wait on servers, so three files fit on two cores.
