@@ -154,7 +154,7 @@ export class Monitor<Q extends Request> {
   async #dial(): Promise<void> {
     const askedAt = performance.now()
     const pending = this.#dials.size > 0
-    const gap = pending ? Math.max(DIAL_GAP, 2 * this.dialTime) : this.#dialFailedFast ? 0 : DIAL_GAP
+    const gap = pending ? this.#overlapAfter() : this.#dialFailedFast ? 0 : DIAL_GAP
     if ((pending || this.report) && askedAt - this.#dialedAt < gap) return
     this.#dialedAt = askedAt
     const patient = this.#dialCount++ % LONG_DIAL_EVERY === 0
@@ -164,7 +164,8 @@ export class Monitor<Q extends Request> {
     try {
       link = this.#dialect.link(this.endpoint, 'monitor')
       this.#dials.add(link)
-      timer = awakeTimeout(Math.max(patient ? LONG_DIAL : SHORT_DIAL, 4 * this.dialTime), () => {
+      const patience = Math.max(patient ? LONG_DIAL : SHORT_DIAL, this.#alone ? 0 : this.#span, 4 * this.dialTime)
+      timer = awakeTimeout(patience, () => {
         timedOut = true
         link?.destroy(new Error('no answer'))
       })
@@ -183,6 +184,23 @@ export class Monitor<Q extends Request> {
     } finally {
       timer?.cancel()
     }
+  }
+
+  /**
+   * A stalled or crowded server takes every waiting dial at once, and runs out of connections. Only a lone address
+   * that says nothing is worth that risk, since no other node can tell us that it has moved.
+   */
+  #overlapAfter(): number {
+    const silent = [...this.#dials].every((link) => link.received === 0)
+    return Math.max(this.#alone ? (silent ? DIAL_GAP : SHORT_DIAL) : this.#span, 2 * this.dialTime)
+  }
+
+  get #alone(): boolean {
+    return this.#dialect.endpoints.length === 1
+  }
+
+  get #span(): number {
+    return this.#timing.interval * this.#timing.misses
   }
 
   #reached(link: Link<Q>, identity: Identity, askedAt: number): void {
