@@ -46,6 +46,7 @@ async function measureLedger({ cluster, database }: Scene) {
 }
 
 export async function soak({ database: name, seed, schedule, log = () => {} }: SoakOptions) {
+  const startedAt = performance.now()
   const database = DATABASES[name]
   const cluster = await database.driver.start({ settings: database.settings })
   const [address, ...proxies] = await Promise.all(
@@ -93,14 +94,14 @@ export async function soak({ database: name, seed, schedule, log = () => {} }: S
       for (const [index, fault] of schedule.entries()) await strike(fault, index + 1)
       stats = await askAll('stats')
       findings.leftovers = await askAll('end')
-      log(`after the pools ended: ${JSON.stringify(await measureLedger(scene))}`)
+      findings.lastLedger = await measureLedger(scene)
     } catch (error) {
       if (!/^(hang|crash):/.test(error.message)) throw new Error(`the lab failed during ${during}`, { cause: error })
       findings.breakdown = `${error.message}, during ${during}`
     }
     findings.stored = (await cluster.query('SELECT id FROM transfers')).map(({ id }) => id)
     findings.balances = (await cluster.query('SELECT balance FROM accounts ORDER BY id')).map((row) => row.balance)
-    return { findings, stats }
+    return { findings, stats, duration: performance.now() - startedAt }
   } finally {
     for (const teller of scene.tellers) teller.kill()
     await Promise.all([address, ...proxies].map((proxy) => proxy.stop()))

@@ -21,6 +21,8 @@ export interface Findings {
   samples: { gauges: Gauges[]; ledger: LedgerSize }[]
   /** What each process still held once its pool had ended. */
   leftovers: Gauges[]
+  /** The ledger once every pool had ended. */
+  lastLedger?: LedgerSize
 }
 
 /** How far the median of the last third of a run may lie above that of the first. */
