@@ -96,7 +96,10 @@ export async function soak({ database: name, seed, schedule, log = () => {} }: S
       findings.leftovers = await askAll('end')
       findings.lastLedger = await measureLedger(scene)
     } catch (error) {
-      if (!/^(hang|crash):/.test(error.message)) throw new Error(`the lab failed during ${during}`, { cause: error })
+      if (!/^(hang|crash):/.test(error.message)) {
+        const ended = findings.outcomes.filter((outcome) => outcome.during === during).length
+        throw new Error(`the lab failed during ${during}, in which ${ended} transfers ended`, { cause: error })
+      }
       findings.breakdown = `${error.message}, during ${during}`
     }
     findings.stored = (await cluster.query('SELECT id FROM transfers')).map(({ id }) => id)
