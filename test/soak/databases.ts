@@ -34,11 +34,8 @@ export const DATABASES = {
     trigger: `CREATE TRIGGER settle AFTER INSERT ON transfers FOR EACH ROW IF NEW.instant = 1 THEN ${SETTLE} END IF`,
     markers: 'ridethrough_commits',
     // The switch waits for running writes and holds up new ones, so it can deadlock with row locks, unseen by the server.
-    // The pause lets the writers that it held up drain, or the next try would meet the same queue.
     setReadOnly: (node, on: boolean) =>
-      waitUntil('read_only to be set', () => node.query(`SET lock_wait_timeout = 1; SET GLOBAL read_only = ${on}`), {
-        interval: 500,
-      }),
+      waitUntil('read_only to be set', () => node.query(`SET lock_wait_timeout = 1; SET GLOBAL read_only = ${on}`)),
     standbyIsReadOnly: true,
     sessions: "SELECT id FROM information_schema.processlist WHERE user = 'app' AND host <> 'localhost'",
     terminate: (id) => `KILL CONNECTION ${id}`,

@@ -83,6 +83,14 @@ async function suspending(scene: Scene, during: () => Promise<unknown>) {
   await during().finally(teller.resume)
 }
 
+/** MariaDB's switch can starve while writers queue for row locks, so if it is slow they start nothing new. */
+async function makeReadOnly({ cluster, database, tellers }: Scene) {
+  const made = database.setReadOnly(cluster.primary, true).then(() => true)
+  if (await within(500, made)) return
+  await Promise.all([made, ...tellers.map((teller) => teller.ask('hold'))])
+  await Promise.all(tellers.map((teller) => teller.ask('rush')))
+}
+
 async function reset(scene: Scene) {
   for (let times = scene.dice.between(1, 3); times > 0; times--) {
     for (const proxy of allProxies(scene)) proxy.resetAll()
@@ -128,14 +136,14 @@ export const FAULTS: Record<string, (scene: Scene) => Promise<unknown>> = {
   },
   async 'read-only for a while'(scene) {
     const { cluster, database } = scene
-    await database.setReadOnly(cluster.primary, true)
+    await makeReadOnly(scene)
     await pause(scene)
     await database.setReadOnly(cluster.primary, false)
   },
   async 'read-only, then a switchover'(scene) {
     const { cluster, database } = scene
     const old = cluster.primary
-    await database.setReadOnly(old, true)
+    await makeReadOnly(scene)
     await cluster.standby.catchUp()
     await promote(scene)
     await pause(scene)

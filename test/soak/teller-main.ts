@@ -24,6 +24,7 @@ for (const event of ['commitsLost', 'splitBrain', 'ledgerUnavailable', 'failover
 }
 
 let stopping = false
+let held = false
 let rushUntil = 0
 let round = 0
 
@@ -43,13 +44,18 @@ async function write(writer: number) {
     tell({ writer, startedIn, outcome: { ...transfer, way, error } })
     const pause = between(0, LONGEST_PAUSE)
     if (performance.now() > rushUntil) await sleep(pause)
+    while (held) await sleep(10)
   }
 }
 
 const writers = Array.from({ length: WRITERS }, (_, writer) => write(writer))
 
 const COMMANDS = {
+  hold: () => {
+    held = true
+  },
   rush: () => {
+    held = false
     rushUntil = performance.now() + RUSH
   },
   nextRound: () => ({ round: ++round, writers: WRITERS }),
