@@ -1,7 +1,9 @@
+import { rmSync } from 'node:fs'
+import { join } from 'node:path'
 import { APP, type LabCluster, LabNode, type RestartOptions, type Row, type Settings } from './cluster.js'
 import { removeFolder } from './leftovers.js'
+import { FLAVOUR } from './mysql-flavours.js'
 import { LOOPBACK } from './ports.js'
-import { programPath } from './programs.js'
 
 export const REPLICATOR = 'replicator'
 
@@ -26,7 +28,7 @@ export class MariaDbNode extends LabNode {
   }
 
   static toArguments(settings: Settings): string[] {
-    return Object.entries(settings).map(([key, value]) => `--${key}=${value}`)
+    return Object.entries(settings).map(([key, value]) => `--${FLAVOUR.reword(key)}=${value}`)
   }
 
   get follows(): boolean {
@@ -42,10 +44,15 @@ export class MariaDbNode extends LabNode {
     return this.#run(sql, undefined, { user: 'root' })
   }
 
+  /** The same for replication commands, which are written in MariaDB's words. */
+  replicate(sql: string): Promise<Row[]> {
+    return this.administer(FLAVOUR.reword(sql))
+  }
+
   /** Sets global variables. They last through restarts. */
   async set(settings: Settings): Promise<void> {
     for (const [key, value] of Object.entries(settings)) {
-      await this.#run('SET GLOBAL ?? = ?', [key, value], { user: 'root' })
+      await this.#run('SET GLOBAL ?? = ?', [FLAVOUR.reword(key), value], { user: 'root' })
     }
     this.#remember(settings)
   }
@@ -57,11 +64,11 @@ export class MariaDbNode extends LabNode {
 
   async promote(): Promise<number> {
     const followers = this.#cluster.standbys.filter((node) => node !== this && node.follows)
-    await this.administer('STOP SLAVE IO_THREAD')
+    await this.replicate('STOP SLAVE IO_THREAD')
     // What it acknowledged is only in its relay log until it has been applied.
-    const [status] = await this.administer('SHOW SLAVE STATUS')
-    await this.#apply(status?.Gtid_IO_Pos)
-    await this.administer('STOP SLAVE; RESET SLAVE ALL')
+    const [status] = await this.replicate('SHOW SLAVE STATUS')
+    await this.#apply(status?.[FLAVOUR.received])
+    await this.replicate('STOP SLAVE; RESET SLAVE ALL')
     const [opened] = await this.administer(
       'SET @at = SYSDATE(6); SET GLOBAL read_only = 0; SELECT UNIX_TIMESTAMP(@at) AS at',
     )
@@ -79,7 +86,7 @@ export class MariaDbNode extends LabNode {
       this.#remember({ read_only: true, rpl_semi_sync_master_enabled: false })
     }
     const args = ['--no-defaults', ...MariaDbNode.toArguments(this.#settings)]
-    this.server = this.#cluster.sandbox.spawn(programPath('mariadb'), args)
+    this.server = this.#cluster.sandbox.spawn(FLAVOUR.server(), args)
     await this.running.waitUntil(`${this.name} to start`, () => this.administer('SELECT 1'))
     if (this.follows) await this.resumeReplication()
     if (this === this.#cluster.primary) {
@@ -97,11 +104,12 @@ export class MariaDbNode extends LabNode {
     // The copy of a frozen server is what a crash would leave, and recovers in the same way.
     primary.freeze()
     await sandbox.run('cp', ['-Rp', primary.dataFolder, this.dataFolder]).finally(() => primary.thaw())
+    for (const file of FLAVOUR.identityFiles) rmSync(join(this.dataFolder, file))
     await this.restart({ asStandby: true })
-    await this.administer(`
-      SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos;
-      CHANGE MASTER TO MASTER_HOST = '${LOOPBACK}', MASTER_PORT = ${primary.port}, MASTER_USER = '${REPLICATOR}',
-        MASTER_PASSWORD = '${password}', MASTER_USE_GTID = slave_pos, MASTER_CONNECT_RETRY = 1`)
+    await this.replicate(
+      FLAVOUR.follow(`MASTER_HOST = '${LOOPBACK}', MASTER_PORT = ${primary.port}, MASTER_USER = '${REPLICATOR}',
+        MASTER_PASSWORD = '${password}', MASTER_CONNECT_RETRY = 1`),
+    )
     if (this.#synchronous) await primary.set({ rpl_semi_sync_master_enabled: true })
     await this.resumeReplication()
     await this.catchUp()
@@ -110,35 +118,35 @@ export class MariaDbNode extends LabNode {
   /** Cuts this standby off. Semi-synchronous commits then wait; asynchronous ones are lost if it is promoted. */
   async pauseReplication(): Promise<void> {
     this.#upstream = undefined
-    await this.administer('STOP SLAVE IO_THREAD')
+    await this.replicate('STOP SLAVE IO_THREAD')
   }
 
   async resumeReplication(): Promise<void> {
     // Not a start-up option: with it, crash recovery drops the transactions at the end of the binary log.
-    await this.administer(
+    await this.replicate(
       `STOP SLAVE IO_THREAD; SET GLOBAL rpl_semi_sync_slave_enabled = ${this.#synchronous}; START SLAVE`,
     )
     this.#upstream = this.#cluster.primary
     const isReceiving = async (): Promise<boolean> =>
-      (await this.administer('SHOW SLAVE STATUS'))[0]?.Slave_IO_Running === 'Yes'
+      (await this.replicate('SHOW SLAVE STATUS'))[0]?.[FLAVOUR.reword('Slave_IO_Running')] === 'Yes'
     await this.running.waitUntil(`${this.name} to receive`, isReceiving, { interval: 5 })
   }
 
   /** Makes this standby show each commit late, by `millis` rounded up to seconds. 0 ends it. */
   async delayApply(millis: number): Promise<void> {
-    await this.administer(`STOP SLAVE; CHANGE MASTER TO MASTER_DELAY = ${Math.ceil(millis / 1000)}`)
+    await this.replicate(`STOP SLAVE; CHANGE MASTER TO MASTER_DELAY = ${Math.ceil(millis / 1000)}`)
     await this.resumeReplication()
   }
 
   /** Resolves once this standby shows all that the primary has committed. */
   async catchUp(): Promise<void> {
-    const [primary] = await this.#cluster.primary.administer('SELECT @@gtid_binlog_pos AS position')
+    const [primary] = await this.#cluster.primary.administer(`SELECT @@global.${FLAVOUR.committed} AS position`)
     await this.#apply(primary?.position)
   }
 
   async #apply(position: unknown): Promise<void> {
     await this.running.waitUntil(`${this.name} to apply ${position}`, async () => {
-      const [wait] = await this.administer(`SELECT MASTER_GTID_WAIT('${position}', 1) AS status`)
+      const [wait] = await this.administer(`SELECT ${FLAVOUR.waitFor}('${position}', 1) AS status`)
       return wait?.status === 0
     })
   }

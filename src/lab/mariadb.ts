@@ -1,9 +1,8 @@
 import { makeCertificate } from './certificate.js'
 import { APP, LabCluster, type Settings } from './cluster.js'
-import { ensureInstalled } from './install.js'
 import { MariaDbNode, REPLICATOR } from './mariadb-node.js'
+import { FLAVOUR } from './mysql-flavours.js'
 import { LOOPBACK } from './ports.js'
-import { programPath } from './programs.js'
 import { Sandbox } from './sandbox.js'
 
 export type { MariaDbNode }
@@ -22,12 +21,12 @@ export interface MariaDbOptions {
 
 const STORAGE: Settings = {
   innodb_buffer_pool_size: '32M',
-  innodb_log_file_size: '16M',
   // A killed process loses nothing that it wrote; only a power cut would.
   innodb_flush_log_at_trx_commit: 2,
   // Plain writes through the page cache, so that the files of a frozen server stand still and can be copied.
   innodb_flush_method: 'fsync',
   innodb_use_native_aio: false,
+  ...FLAVOUR.storage,
 }
 
 const SERVER: Settings = {
@@ -43,20 +42,21 @@ const SERVER: Settings = {
   rpl_semi_sync_master_wait_point: 'AFTER_SYNC',
   // After the default 10 s the primary would go on alone, and a failover could lose commits.
   rpl_semi_sync_master_timeout: 3_600_000,
-  // Stopping a standby waits this many seconds for a silent primary.
-  rpl_semi_sync_slave_kill_conn_timeout: 1,
+  ...FLAVOUR.settings,
 }
 
-/** Starts a real primary with standbys, installing MariaDB first if it is missing. Needs the mysql2 package. */
+/** Starts a real primary with standbys, of the server that `FLAVOUR` names. Needs the mysql2 package. */
 export async function startMariaDb(options: MariaDbOptions = {}): Promise<MariaDbCluster> {
   const { standbys = 1, synchronous = true, tls = false } = options
   await import('mysql2/promise').catch((cause) => {
-    throw new Error('the MariaDB lab needs the mysql2 package: npm install mysql2', { cause })
+    throw new Error(`the ${FLAVOUR.name} lab needs the mysql2 package: npm install mysql2`, { cause })
   })
-  await ensureInstalled('mariadb')
+  await FLAVOUR.install()
   return Sandbox.build('mariadb', async (sandbox) => {
     const certificate = tls ? await makeCertificate(sandbox) : undefined
-    const parameters = certificate && `?ssl=${encodeURIComponent(JSON.stringify({ ca: certificate.ca }))}`
+    const parameters = certificate
+      ? `?ssl=${encodeURIComponent(JSON.stringify({ ca: certificate.ca }))}`
+      : FLAVOUR.plainParameters
     const cluster: MariaDbCluster = new LabCluster(sandbox, 'mysql', certificate, parameters)
     const settings: Settings = {
       ...STORAGE,
@@ -70,10 +70,8 @@ export async function startMariaDb(options: MariaDbOptions = {}): Promise<MariaD
     }
 
     const { primary, password } = cluster
-    await sandbox.run(programPath('mariadb', 'mariadb-install-db'), [
-      ...['--no-defaults', `--datadir=${primary.dataFolder}`, '--auth-root-authentication-method=normal'],
-      ...['--skip-test-db', '--skip-name-resolve', ...MariaDbNode.toArguments(STORAGE)],
-    ])
+    const [initialiser, ...args] = FLAVOUR.initialiser()
+    await sandbox.run(initialiser, [...args, ...MariaDbNode.toArguments({ ...STORAGE, datadir: primary.dataFolder })])
     await primary.restart()
     // `localhost` means the Unix socket, which lies in the private folder and so needs no password.
     await primary.administer(`
@@ -82,7 +80,8 @@ export async function startMariaDb(options: MariaDbOptions = {}): Promise<MariaD
       CREATE USER ${APP}@localhost;
       CREATE USER ${APP}@'${LOOPBACK}' IDENTIFIED BY '${password}' ${tls ? 'REQUIRE SSL' : ''};
       GRANT ALL ON ${APP}.* TO ${APP}@localhost, ${APP}@'${LOOPBACK}';
-      GRANT REPLICATION SLAVE ON *.* TO ${REPLICATOR}@'${LOOPBACK}' IDENTIFIED BY '${password}'`)
+      CREATE USER ${REPLICATOR}@'${LOOPBACK}' IDENTIFIED BY '${password}';
+      GRANT REPLICATION SLAVE ON *.* TO ${REPLICATOR}@'${LOOPBACK}'`)
     for (const node of cluster.standbys) await node.rejoin()
     return cluster
   })

@@ -6,7 +6,8 @@ import { CONDUIT, PoolConnection } from './connection.js'
 import { deliver } from './delivery.js'
 import type { Source } from './dialect.js'
 import { type Callback, type Command, type DriverPoolConfig, driver, type Options } from './internals.js'
-import { copyValues, type MysqlRequest } from './request.js'
+import type { MysqlRequest } from './request.js'
+import { copyValues } from './values.js'
 
 export const CORE = Symbol('core')
 export const ACQUIRE = Symbol('acquire')

@@ -91,3 +91,9 @@ export function takeTable(sql: MysqlScanner): TableName | undefined {
   const [first = '', second] = parts
   return second === undefined ? { name: first } : { schema: first, name: second }
 }
+
+/** The database that a USE names. */
+export function usedDatabase(text: string): string | undefined {
+  const sql = new MysqlScanner(text, 0)
+  return sql.nextStatement() && sql.accept('use') ? takeTable(sql)?.name : undefined
+}

@@ -52,6 +52,8 @@ export class Conduit implements SessionOwner<MysqlRequest> {
   #dispatch: Dispatch | undefined
   #link: MysqlLink | undefined
   #closed: Promise<void> | undefined
+  /** The latest command, until it settles. As in mysql2, the next one's `timeout` starts only then. */
+  #last: { startNext?: () => void } | undefined
 
   constructor(connection: DriverConnection, config: DriverConfig, { context, release }: Source, timeout: number) {
     this.#connection = connection
@@ -127,7 +129,7 @@ export class Conduit implements SessionOwner<MysqlRequest> {
     const connection = this.#connection
     const Class = command.constructor
     if (command._rows)
-      this.#submit(command, fromStatement(command, connection.serverStatus, this.#past, this.#dispatch?.brief === true))
+      this.#submit(command, fromStatement(command, connection, this.#past, this.#dispatch?.brief === true))
     // `execute` adds a cached Prepare before its own command, which prepares on whichever link it gets.
     else if (Class === commands.Prepare) command.useCache || this.#prepare(command)
     else if (Class === commands.Ping) this.#submit(command, PING)
@@ -160,12 +162,23 @@ export class Conduit implements SessionOwner<MysqlRequest> {
     }
     this.#connection._command = BUSY
     const options = { scope, brief: dispatch?.brief, readOnly: dispatch?.readOnly }
+    const before = this.#last
+    const turn: typeof before = {}
+    let timer: NodeJS.Timeout | undefined
+    this.#last = turn
     const call: Call<MysqlRequest> = session.submit({ type: 'statement', request }, options, (error, result) => {
       clearTimeout(timer)
+      if (this.#last === turn) this.#last = undefined
+      turn.startNext?.()
       this.#settled(request, error, call.aborted !== undefined)
       Scope.enter(scope, () => deliver(command, error, result as Result))
     })
-    const timer = command.timeout ? setTimeout(() => session.abort(call, queryTimeout()), command.timeout) : undefined
+    if (!command.timeout) return
+    const start = (): void => {
+      if (!call.settled) timer = setTimeout(() => session.abort(call, queryTimeout()), command.timeout)
+    }
+    if (before) before.startNext = start
+    else start()
   }
 
   #settled(request: MysqlRequest, error: Error | undefined, timedOut: boolean): void {

@@ -74,7 +74,17 @@ export function credentialsOf(config: DriverConfig): unknown[] {
   const { user, password, password2, password3, passwordSha1, database, stream, authPlugins } = config
   const ssl = config.ssl as mysql.SslOptions
   const secrets = [password, password2, password3, passwordSha1, ssl.key, authPlugins, config.authSwitchHandler]
-  return ['mysql', user, database, stream, ...secrets, JSON.stringify({ ...ssl, key: undefined }), Boolean(ssl)]
+  const consents = [config.allowPublicKeyRetrieval, config.serverPublicKey, config.enableCleartextPlugin]
+  return [
+    'mysql',
+    user,
+    database,
+    stream,
+    ...secrets,
+    ...consents,
+    JSON.stringify({ ...ssl, key: undefined }),
+    Boolean(ssl),
+  ]
 }
 
 function parseUri(uri: string): Record<string, unknown> {

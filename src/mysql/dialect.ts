@@ -27,7 +27,11 @@ const hex = (text: string): string => `x'${Buffer.from(text).toString('hex')}'`
 
 /** `base` is read at each connect, because applications rotate the password in it. */
 export function openSource({ endpoints, settings }: Config, base: DriverConfig, audience: EventEmitter): Source {
-  const storage = new Storage()
+  const storage = new Storage(async (sql) => {
+    const primary = source.context.cluster.find('writable')
+    if (!primary) throw new Error('there is no primary to ask')
+    return primary.monitor.run((link) => (link as MysqlLink).aside(() => (link as MysqlLink).ask(sql)))
+  })
   const dialect: Dialect<MysqlRequest> = {
     endpoints,
     credentials: credentialsOf(base),
@@ -60,5 +64,6 @@ export function openSource({ endpoints, settings }: Config, base: DriverConfig, 
       )
     },
   }
-  return openContext(dialect, settings, 'primary', audience)
+  const source: Source = openContext(dialect, settings, 'primary', audience)
+  return source
 }

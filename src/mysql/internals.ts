@@ -162,3 +162,16 @@ export const IN_READ_ONLY_TRANSACTION = 0x2000
 export function copyConfig(config: DriverConfig, changes?: object): DriverConfig {
   return Object.assign(Object.create(Object.getPrototypeOf(config)), config, changes)
 }
+
+/** Takes over the options that mysql2 reads at each query to convert parameters and rows. */
+export function adoptConversions(config: DriverConfig, from: DriverConfig): void {
+  config.typeCast = from.typeCast
+  config.timezone = from.timezone
+  config.dateStrings = from.dateStrings
+  config.supportBigNumbers = from.supportBigNumbers
+  config.bigNumberStrings = from.bigNumberStrings
+  config.decimalNumbers = from.decimalNumbers
+  config.jsonStrings = from.jsonStrings
+  config.nestTables = from.nestTables
+  config.rowsAsArray = from.rowsAsArray
+}

@@ -1,6 +1,7 @@
 import mysql from 'mysql2'
 import { StateLostError } from '../engine/errors.js'
 import { END } from '../engine/sql-scanner.js'
+import { words } from '../engine/sql-words.js'
 import type { Statement } from '../engine/statement.js'
 import { MysqlScanner, SYSTEM_VARIABLE } from './classify-scanner.js'
 import { takeSystemVariable } from './classify-survey.js'
@@ -15,9 +16,11 @@ export interface Diagnostics {
 
 const LAST_ID =
   /\blast_insert_id\s*\(\s*\)|@@(\w+\.)?(last_insert_id|identity)\b|\b(lastval|currval|previous\s+value)\b/i
-const LAST_COUNT = /\b(found_rows|row_count)\s*\(/i
+const FOUND_ROWS = /\bfound_rows\s*\(/i
 const LAST_WARNINGS = /\b(warnings|errors|warning_count|error_count)\b/i
 const SHOW_CONDITIONS = /^\s*show\s+(count\s*\(\s*\*\s*\)\s*)?(warnings|errors)(\s+limit[\s\d,]+)?[\s;]*$/i
+/** Statements that work their expressions out at once. A definition or a loop does so later. */
+const EVALUATES = words('( select with values insert replace update delete set do call')
 const REPLACED = new Error('it has since been replaced')
 
 /** What one session's statements can ask about those before them, and which link has the answers. */
@@ -26,6 +29,8 @@ export class Past {
   #lastLink: string | undefined
   #warned = false
   #hidden: Diagnostics | undefined
+  /** What each request was first told. When it is sent again, the last statement is no longer the one before it. */
+  readonly #told = new WeakMap<object, Diagnostics>()
 
   note(link: string, { kind, recalls }: Statement, answer: Answered | undefined): void {
     const { header } = answer ?? {}
@@ -37,8 +42,8 @@ export class Past {
     }
     this.#lastLink = link
     this.#warned = !answer || answer.warnings > 0
-    // We ping after an error.
-    this.#hidden = answer ? undefined : { rowCount: -1 }
+    // A ping or a look at the catalogue may come before the next statement, and each resets the count.
+    this.#hidden = { rowCount: header?.affectedRows ?? -1 }
   }
 
   hide(diagnostics: Diagnostics): void {
@@ -50,12 +55,13 @@ export class Past {
   }
 
   /** The text to send on this link. An error where the server would give 0 or nothing for what it never saw. */
-  recall(text: string, link: string, quote: (value: unknown) => string): string | Error {
-    const asked = this.#hidden ? answerFrom(this.#hidden, text, quote) : text
+  recall(request: object, text: string, link: string, quote: (value: unknown) => string): string | Error {
+    const hidden = this.#told.get(request) ?? this.#hidden
+    if (hidden) this.#told.set(request, hidden)
+    const asked = hidden ? answerFrom(hidden, text, quote) : text
     if (link !== (this.#idLink ?? link) && LAST_ID.test(text))
       return new StateLostError('the last id it made', REPLACED)
-    const counts = this.#hidden ? /\bfound_rows\s*\(/i : LAST_COUNT
-    const needsLink = counts.test(text) || (this.#warned && !this.#hidden?.warnings && LAST_WARNINGS.test(text))
+    const needsLink = FOUND_ROWS.test(text) || (this.#warned && !hidden?.warnings && LAST_WARNINGS.test(text))
     if (link === (this.#lastLink ?? link) || !needsLink) return asked
     return new StateLostError('the counts and warnings of its last statement', REPLACED)
   }
@@ -87,7 +93,7 @@ function withCounts(hidden: Diagnostics, text: string): string {
   let answer = ''
   let copied = 0
   let inColumns = false
-  sql.nextStatement()
+  if (!sql.nextStatement() || !EVALUATES.has(sql.token)) return text
   while (!sql.at(END)) {
     const { start, previous, depth } = sql
     const token = sql.take()

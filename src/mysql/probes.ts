@@ -70,9 +70,12 @@ export async function evict(ask: Ask, own: Backend, other: Backend): Promise<voi
   await ask(`KILL CONNECTION ${other.thread}`).catch((error) => NOT_KILLED.has(errno(error)) || Promise.reject(error))
 }
 
-/** Empty on a server that keeps no GTIDs. */
+/** Empty on a server that gives its commits no GTIDs. It may still have some from an earlier life, which never move. */
 export async function position({ ask, connection }: Wire): Promise<Position> {
-  const [row] = await ask(`${ON_PRIMARY}SELECT @@global.${connection._isMariaDB ? 'gtid_binlog_pos' : 'gtid_executed'}`)
+  const gtids = connection._isMariaDB
+    ? '@@global.gtid_binlog_pos'
+    : "IF(@@global.gtid_mode LIKE 'ON%', @@global.gtid_executed, NULL)"
+  const [row] = await ask(`${ON_PRIMARY}SELECT IF(@@global.log_bin, ${gtids}, NULL)`)
   const place = row?.[0] ?? ''
   return { durable: place, latest: place }
 }

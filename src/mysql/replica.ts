@@ -5,7 +5,8 @@ import { BasePool, CORE, EXECUTE, QUERY } from './base-pool.js'
 import { classify } from './classify.js'
 import { isNodeFault } from './faults.js'
 import { type Callback, copyConfig, type Options } from './internals.js'
-import { copyValues, type MysqlRequest, type Result } from './request.js'
+import type { MysqlRequest, Result } from './request.js'
+import { copyValues } from './values.js'
 
 export interface ReplicaQueryOptions {
   readonly consistency?: Consistency

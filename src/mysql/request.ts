@@ -3,8 +3,18 @@ import type { Request } from '../engine/dialect.js'
 import { both, LOCAL, OTHER } from '../engine/sql-effects.js'
 import type { Statement } from '../engine/statement.js'
 import { classify, holdsSeveral } from './classify.js'
-import { type Callback, type Command, commands, driver, NO_BACKSLASH_ESCAPES, type Options } from './internals.js'
+import {
+  type Callback,
+  type Command,
+  commands,
+  type DriverConfig,
+  type DriverConnection,
+  driver,
+  NO_BACKSLASH_ESCAPES,
+  type Options,
+} from './internals.js'
 import type { Past } from './past.js'
+import { copyParameters, sizeOf } from './values.js'
 
 export interface MysqlRequest extends Request {
   readonly text: string
@@ -17,6 +27,8 @@ export interface MysqlRequest extends Request {
   /** The caller's own command, when rows go to its listeners as they come. */
   readonly audience: Command | undefined
   readonly past: Past | undefined
+  /** Of the caller's connection, where applications change how values are converted. */
+  readonly config: DriverConfig | undefined
   /** Makes the commands for one try. The last one carries the result. */
   commands(text: string, callback: Callback | undefined): Command[]
 }
@@ -35,10 +47,15 @@ const RAW = {
 }
 
 /** From a command of `query` or `execute`. `serverStatus` is what its values were escaped for. */
-export function fromStatement(command: Command, serverStatus: number, past: Past, isCopy: boolean): MysqlRequest {
+export function fromStatement(
+  command: Command,
+  { serverStatus, config }: DriverConnection,
+  past: Past,
+  isCopy: boolean,
+): MysqlRequest {
   const { sql: text, onResult, _executeOptions: prepared } = command
   const given = prepared ?? (command._queryOptions as Options)
-  const values = (prepared && (isCopy ? given.values : copyValues(given.values))) as unknown[] | undefined
+  const values = (prepared && (isCopy ? given.values : copyParameters(given.values))) as unknown[] | undefined
   const options = given.timeout || prepared ? { ...given, values, timeout: undefined } : given
   const statement = describe(text)
   const { kind, opaque } = statement
@@ -46,7 +63,7 @@ export function fromStatement(command: Command, serverStatus: number, past: Past
   const mayMisread = !prepared && text !== given.sql && text.includes('\\')
   return {
     statement,
-    size: text.length + (values?.reduce<number>((sum, value) => sum + sizeOf(value), 0) ?? 0),
+    size: text.length + (values ? sizeOf(values) : 0),
     streams,
     forbidsWrites: kind === 'begin' ? BEGINS_READ_ONLY.test(text) : kind === 'setting' && SETS_READ_ONLY.test(text),
     text,
@@ -55,6 +72,7 @@ export function fromStatement(command: Command, serverStatus: number, past: Past
     otherText: command._sqlForOtherMode ?? undefined,
     audience: streams ? command : undefined,
     past,
+    config,
     commands: maker(command.constructor, options, prepared !== undefined),
   }
 }
@@ -119,6 +137,7 @@ function bareRequest(statement: Statement, text: string, make: MysqlRequest['com
     otherText: undefined,
     audience: undefined,
     past: undefined,
+    config: undefined,
     commands: make,
   }
 }
@@ -126,26 +145,6 @@ function bareRequest(statement: Statement, text: string, make: MysqlRequest['com
 /** The text with its parameters in it, to be read and never sent. */
 export function spelledOut({ text, values }: MysqlRequest): string {
   return values ? mysql.format(text, values as never) : text
-}
-
-/** A call may wait, or be sent again, long after its caller has reused the values. */
-export function copyValues(value: unknown): unknown {
-  if (typeof value !== 'object' || value === null) return value
-  if (Array.isArray(value)) return value.map(copyValues)
-  if (Buffer.isBuffer(value)) return Buffer.from(value)
-  if (value instanceof Date) return new Date(value)
-  if (!isPlain(value) || Object.getOwnPropertySymbols(value).length > 0) return value
-  return Object.fromEntries(Object.entries(value).map(([key, inner]) => [key, copyValues(inner)]))
-}
-
-function isPlain(value: unknown): value is object {
-  return typeof value === 'object' && value !== null && Object.getPrototypeOf(value) === Object.prototype
-}
-
-function sizeOf(value: unknown): number {
-  if (typeof value === 'string' || Buffer.isBuffer(value)) return value.length
-  if (!Array.isArray(value) && !isPlain(value)) return 8
-  return Object.values(value).reduce<number>((sum, inner) => sum + sizeOf(inner), 8)
 }
 
 /** Writes in one text commit one by one. Wrapping them would undo the earlier ones when a later one fails. */

@@ -1,12 +1,13 @@
 import type { Marker, Plan, Refusal, Refused, Reply, TransactionMode } from '../engine/dialect.js'
 import { UsageError } from '../engine/errors.js'
 import { LOCAL } from '../engine/sql-effects.js'
+import { usedDatabase } from './classify-tables.js'
 import { errno, failsMarker, refusalOf } from './faults.js'
 import { Holds } from './holds.js'
 import { IN_READ_ONLY_TRANSACTION, IN_TRANSACTION, NO_BACKSLASH_ESCAPES } from './internals.js'
 import { COMMIT, markSql, ROLLBACK } from './ledger.js'
 import type { MysqlLink } from './link.js'
-import { type MysqlRequest, ownRequest, PING, RESET, wipesSession } from './request.js'
+import { type MysqlRequest, ownRequest, PING, RESET, spelledOut, wipesSession } from './request.js'
 import type { Storage } from './storage.js'
 import type { Answered, Failed, Outcome } from './wire.js'
 
@@ -86,6 +87,8 @@ export class Sender {
     // MariaDB runs the two as one block, which stops at an error. MySQL has no such block outside stored programs.
     const together = mark && _isMariaDB && (!request || /^commit;?$/i.test(request.text))
     const marked = mark && !together ? await this.#own(mark) : undefined
+    const sql = request?.text ?? 'COMMIT'
+    if (marked?.type === 'refused') Object.assign(marked.error, { sql })
     if (marked?.type === 'refused' && failsMarker(marked.error)) return { ...marked, refusal: 'marker' }
     if (marked && marked.type !== 'done') return marked
 
@@ -98,7 +101,7 @@ export class Sender {
     }
     const reply = outcome.type === 'failed' ? await this.#refused(outcome, '') : outcome
     if (reply.type === 'lost') return reply
-    Object.assign(reply.error, { sql: request?.text ?? 'COMMIT' })
+    Object.assign(reply.error, { sql })
     if (together && failsMarker(reply.error)) return { ...reply, refusal: 'marker' }
     // It has ended, and the error does not say that it rolled back.
     return reply.refusal === 'other' && link.status === 'idle' ? { ...reply, refusal: 'unknown' } : reply
@@ -118,7 +121,8 @@ export class Sender {
     })
   }
 
-  #textOf({ text, escapedFor, otherText, statement, past }: MysqlRequest): string | Error {
+  #textOf(request: MysqlRequest): string | Error {
+    const { text, escapedFor, otherText, statement, past } = request
     const { connection, id } = this.#link
     const fits = escapedFor === undefined || escapedFor === (connection.serverStatus & NO_BACKSLASH_ESCAPES)
     const escaped = fits ? text : otherText
@@ -128,7 +132,7 @@ export class Sender {
           'Give every node the same sql_mode.',
       )
     }
-    return statement.recalls && past ? past.recall(escaped, id, (value) => connection.escape(value)) : escaped
+    return statement.recalls && past ? past.recall(request, escaped, id, (value) => connection.escape(value)) : escaped
   }
 
   #note(request: MysqlRequest, answer: Answered | undefined): void {
@@ -142,8 +146,10 @@ export class Sender {
       this.holds = new Holds()
       if (request !== RESET) this.#database = this.#link.connection.config.database
     }
-    for (const header of [answer.result[0]].flat() as Answered['header'][]) {
-      this.#database = header?.stateChanges?.schema ?? (statement.setting?.key === 'use' ? text : this.#database)
+    if (statement.setting?.key === 'use') this.#database = usedDatabase(spelledOut(request)) ?? this.#database
+    const [rows] = answer.result
+    for (const header of (Array.isArray(rows) ? rows : [rows]) as Answered['header'][]) {
+      this.#database = header?.stateChanges?.schema ?? this.#database
     }
   }
 

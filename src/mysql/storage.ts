@@ -1,6 +1,8 @@
 import { LRUCache } from 'lru-cache'
+import mysql from 'mysql2'
 import { type TableName, writtenTables } from './classify.js'
-import type { Wire } from './wire.js'
+import { errno, NO_SUCH_TABLE } from './faults.js'
+import type { Ask, Row, Wire } from './wire.js'
 
 /** Another program may change a table's engine. Our own DDL clears what we know at once. */
 const TRUSTED_FOR = 60_000
@@ -12,9 +14,17 @@ const CANNOT_ROLL_BACK = "engine IN (SELECT engine FROM information_schema.engin
 /** Knows which writes a rollback would not undo, and which therefore must never be sent twice. */
 export class Storage {
   readonly #irreversible = new LRUCache<string, boolean>({ max: MOST_TABLES, ttl: TRUSTED_FOR, ttlResolution: 1000 })
+  readonly #askMonitor: Ask
+  /** Questions that the monitor has yet to answer, so that a crowd of sessions asks each once. */
+  readonly #open = new Map<string, Promise<Row[]>>()
+
+  constructor(askMonitor: Ask) {
+    this.#askMonitor = askMonitor
+  }
 
   forget(): void {
     this.#irreversible.clear()
+    this.#open.clear()
   }
 
   /** Undefined if the server has to be asked. */
@@ -29,11 +39,28 @@ export class Storage {
   async lookUp(wire: Wire, text: string, database: string | undefined): Promise<boolean> {
     for (const table of writtenTables(text) ?? ANY_TABLE) {
       const key = keyOf(table, database)
-      const irreversible = this.#irreversible.get(key) ?? (await askServer(wire, table))
+      const irreversible = this.#irreversible.get(key) ?? (await this.#find(wire, table.schema ?? database, table.name))
       if (irreversible !== undefined) this.#irreversible.set(key, irreversible)
       if (irreversible) return true
     }
     return false
+  }
+
+  /**
+   * MySQL keeps its catalogue in InnoDB, so a session that reads it fixes its transaction's snapshot too early, and
+   * uses up a SET TRANSACTION. MariaDB's does neither, but can wait for locks, which a monitor must not.
+   */
+  async #find({ ask, connection }: Wire, schema: string | undefined, name: string): Promise<boolean | undefined> {
+    if (schema === undefined) return undefined
+    if (connection._isMariaDB) return askCatalogue(ask, schema, name)
+    const elsewhere: Ask = (sql) => this.#share(sql).catch(() => ask(sql))
+    return (await askCatalogue(elsewhere, schema, name)) ?? askDefinition(ask, schema, name)
+  }
+
+  #share(sql: string): Promise<Row[]> {
+    const answer = this.#open.get(sql) ?? this.#askMonitor(sql).finally(() => this.#open.delete(sql))
+    this.#open.set(sql, answer)
+    return answer
   }
 }
 
@@ -41,12 +68,14 @@ function keyOf({ schema, name }: TableName, database: string | undefined): strin
   return `${schema ?? database}\0${name}`
 }
 
-/** Undefined for a table that is temporary or missing. */
-async function askServer({ ask, connection }: Wire, table: TableName): Promise<boolean | undefined> {
-  const schema = table.schema === undefined ? 'DATABASE()' : connection.escape(table.schema)
-  const name = connection.escape(table.name)
+/** Means the same under every sql_mode. Names in the catalogue are utf8mb3. */
+const literal = (name: string): string => `_utf8 x'${Buffer.from(name).toString('hex')}'`
+
+/** Undefined for a table that is temporary, missing or hidden from the one who asks. */
+async function askCatalogue(ask: Ask, database: string, table: string): Promise<boolean | undefined> {
+  const [schema, name] = [literal(database), literal(table)]
   const tables = `information_schema.tables WHERE table_schema = ${schema}`
-  if (table.name !== '') {
+  if (table !== '') {
     const [row] = await ask(`SELECT ${CANNOT_ROLL_BACK}, table_type = 'VIEW' OR EXISTS (
       SELECT 1 FROM information_schema.triggers WHERE event_object_schema = ${schema} AND event_object_table = ${name})
       FROM ${tables} AND table_name = ${name} LIMIT 1`)
@@ -56,4 +85,13 @@ async function askServer({ ask, connection }: Wire, table: TableName): Promise<b
   }
   // A view, a trigger or a function may write to any table.
   return (await ask(`SELECT 1 FROM ${tables} AND ${CANNOT_ROLL_BACK} LIMIT 1`)).length > 0
+}
+
+/** For a table that the session sees and the monitor does not, as after SET ROLE or changeUser. */
+async function askDefinition(ask: Ask, schema: string, name: string): Promise<boolean | undefined> {
+  const [row] = await ask(`SHOW CREATE TABLE ${mysql.escapeId(schema, true)}.${mysql.escapeId(name, true)}`).catch(
+    (error) => (errno(error) === NO_SUCH_TABLE ? [] : Promise.reject(error)),
+  )
+  const definition = row?.[1]
+  return !definition || definition.startsWith('CREATE TEMPORARY') ? undefined : !/^\).* ENGINE=InnoDB/m.test(definition)
 }

@@ -4,6 +4,7 @@ import { noteDropped } from '../engine/socket-faults.js'
 import { LOCAL } from '../engine/sql-effects.js'
 import { endsSession } from './faults.js'
 import {
+  adoptConversions,
   type Command,
   commands,
   type DriverConfig,
@@ -124,6 +125,7 @@ export abstract class Wire {
       return
     }
     const { connection } = this
+    if (request.config) adoptConversions(connection.config, request.config)
     const digest = digestLimit === undefined ? undefined : new Digest(digestLimit)
     let warnings = 0
     const finish = (error: Error | null | undefined, rows?: unknown, fields?: unknown): void => {

@@ -14,7 +14,8 @@ import { firstValue, useMariaDb } from './helpers.js'
 const stage = useMariaDb({ tls: true })
 const called = (start) =>
   new Promise((resolve, reject) => start((error, value) => (error ? reject(error) : resolve(value))))
-const MANY = 'SELECT seq, REPEAT("x", 500) AS pad FROM seq_1_to_100000'
+const MANY = `WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 316)
+  SELECT ROW_NUMBER() OVER () AS seq, REPEAT('x', 500) AS pad FROM n a, n b`
 
 function callbackPool(uri = stage.cluster.url, config = {}) {
   const pool = mysql.createPool({ uri, ...config })
@@ -54,6 +55,17 @@ describe('options', () => {
     expect(() => mysql.createPool('mysql://app:hun/ter2@db/shop')).toThrow(
       expect.toSatisfy((error) => error.option === 'uri' && !inspect(error).includes('ter2')),
     )
+  })
+
+  it("follows changes to a connection's config, and takes named values from an object with a cycle", async () => {
+    const pool = stage.realPool(undefined, { namedPlaceholders: true })
+    pool.on('connection', ({ config }) => Object.assign(config, { timezone: '+05:00', decimalNumbers: true }))
+    const order = { at: new Date(1e12), lines: [] }
+    order.lines.push({ order })
+    const sql = 'SELECT CAST(:at AS DATETIME) AS at, HOUR(:at) AS hour, 1.5 AS price'
+    for (const method of ['query', 'execute']) {
+      expect((await pool[method](sql, order))[0], method).toEqual([{ at: order.at, hour: 6, price: 1.5 }])
+    }
   })
 
   it("makes mysql2's own kinds of object, and has its helpers", () => {
@@ -109,7 +121,7 @@ describe('streams', () => {
     const pool = callbackPool(undefined, { connectionLimit: 1 })
     const stream = pool.query(MANY).stream({ highWaterMark: 10 })
     const blocked =
-      "SELECT COUNT(*) FROM information_schema.processlist WHERE state = 'Writing to net' AND user = 'app'"
+      "SELECT COUNT(*) FROM information_schema.processlist WHERE state IN ('Writing to net', 'Sending to client') AND user = 'app'"
     await waitUntil('the server to wait for us', () => stage.admin(blocked))
     expect(stream.readableLength).toBeLessThanOrEqual(10)
     let sum = 0
@@ -118,11 +130,7 @@ describe('streams', () => {
       if (sum > 1e6) break
     }
     expect(sum).toBe(1_000_405)
-    expect(await pool.query('SELECT seq FROM seq_1_to_3').stream().toArray()).toEqual([
-      { seq: 1 },
-      { seq: 2 },
-      { seq: 3 },
-    ])
+    expect(await pool.query('SELECT 1 AS seq UNION ALL SELECT 2').stream().toArray()).toEqual([{ seq: 1 }, { seq: 2 }])
   })
 
   it('fail when their socket is lost, repeat no row, and leave the connection usable', async () => {

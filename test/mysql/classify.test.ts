@@ -2,6 +2,7 @@ import { type Connection, createConnection, type RowDataPacket } from 'mysql2/pr
 import { afterAll, beforeAll, expect, it } from 'vitest'
 import { type MariaDbCluster, startMariaDb } from '../../src/lab/mariadb.js'
 import { classify } from '../../src/mysql/classify.js'
+import { IS_MARIADB } from './driver.js'
 
 let cluster: MariaDbCluster
 let connection: Connection
@@ -53,5 +54,7 @@ it.each([
 ])('expects a commit from %j just when the server makes one in some mode', async (text) => {
   const outcomes = []
   for (const mode of ['', 'NO_BACKSLASH_ESCAPES', 'ANSI_QUOTES']) outcomes.push(await commits(text, mode))
-  expect(classify(text).mayCommit === true).toBe(outcomes.includes(true))
+  // The classifier serves both servers, so it also expects what only MariaDB would run.
+  const onlyOnMariaDb = !IS_MARIADB && /M!|!80000|replace table|not atomic|set statement/.test(text)
+  expect(classify(text).mayCommit === true).toBe(outcomes.includes(true) || onlyOnMariaDb)
 })

@@ -2,6 +2,7 @@ import fc from 'fast-check'
 import plain from 'mysql2'
 import ours from 'ridethrough/mysql2'
 import { expect, it } from 'vitest'
+import { IS_MARIADB } from './driver.js'
 import { useMariaDb } from './helpers.js'
 
 const stage = useMariaDb({ standbys: 0 })
@@ -23,6 +24,7 @@ const write = fc.oneof(
   sql('INSERT INTO t (name, small, body, at) VALUES (?, ?, ?, ?)', name, small, body, fc.constant(new Date(1e12))),
   sql('INSERT IGNORE INTO t (name, small) VALUES (?, ?), (?, 1)', name, small, name),
   sql('INSERT INTO t (name) VALUES (?) ON DUPLICATE KEY UPDATE small = ?', name, small),
+  sql('INSERT IGNORE INTO t (small) VALUES (1), (2)'),
   sql('REPLACE INTO t (name) VALUES (?)', name),
   sql('UPDATE IGNORE t SET small = ?', small),
   sql('DELETE FROM t WHERE name = ? RETURNING id', name),
@@ -70,9 +72,12 @@ const other = fc.oneof(
   ),
 )
 const via = fc.constantFrom('query', 'execute', 'query events', 'execute events')
+/** MySQL cannot prepare these. We answer them all the same after a write of which we kept the warnings. */
+const canRun = ([how, text]) => IS_MARIADB || how.startsWith('query') || !/^SHOW|@@warning/.test(text)
 const step = fc.oneof(
-  fc.tuple(fc.tuple(via, write), fc.tuple(via, recall)),
+  fc.tuple(fc.tuple(via, write), fc.tuple(via, recall).filter(canRun)),
   fc.tuple(fc.tuple(via, write), fc.constant(['query', 'SELECT ROW_COUNT() AS n'])),
+  fc.tuple(fc.tuple(via, write), fc.constant(['query', 'INSERT INTO t (small) VALUES (ROW_COUNT())'])),
   fc.tuple(fc.tuple(via, other)),
   fc.tuple(fc.tuple(via, other)),
   fc.tuple(fc.tuple(fc.constantFrom('beginTransaction', 'commit', 'rollback', 'ping', 'reset'))),

@@ -3,26 +3,27 @@ import { expect, it } from 'vitest'
 import { startMariaDb } from '../../src/lab/mariadb.js'
 import { describeCommits } from '../contract/commits.js'
 
-import { driver } from './driver.js'
+import { commitRequest, driver, IS_MARIADB, sqlOf } from './driver.js'
 import { useMariaDb } from './helpers.js'
 
-const settings = { version: '8.0.40', performance_schema: true }
+const settings = IS_MARIADB ? { version: '8.0.40', performance_schema: true } : {}
 /** It has no text. */
 const PING = ''
 
-describeCommits({
-  ...driver,
-  // A replica cannot apply the log of a primary in disguise, so the one block that promotes gets a plain pair.
-  start: (options) => startMariaDb(options?.synchronous === false ? options : { standbys: 0, settings }),
-  commitRequest: (bytes) => /^.{5}COMMIT/s.test(bytes.toString('latin1')),
-})
+// MySQL itself has these in contract-faults.test.ts.
+if (IS_MARIADB)
+  describeCommits({
+    ...driver,
+    // A replica cannot apply the log of a primary in disguise, so the one block that promotes gets a plain pair.
+    start: (options) => startMariaDb(options?.synchronous === false ? options : { standbys: 0, settings }),
+  })
 
 const stage = useMariaDb({ settings, standbys: 0 })
 
 it('never sends COMMIT after a marker that failed', async () => {
   const { connection, insert, tokens, proxy } = await stage.linked()
   const sent = []
-  void proxy.dropNextReply((bytes) => !sent.push(bytes.toString('latin1', 5)))
+  void proxy.dropNextReply((bytes) => !sent.push(sqlOf(bytes)))
   await stage.cluster.query(driver.sql.dropLedger)
   await connection.query(insert, ['a'])
   const afterMarkers = sent.filter((_, index) => /^INSERT INTO .*ridethrough_commits/.test(sent[index - 1]))
@@ -32,7 +33,7 @@ it('never sends COMMIT after a marker that failed', async () => {
 
 it('gets past a silent connection that holds its marker and never commits', async () => {
   const { pool, proxy, insert, tokens } = await stage.warm()
-  const held = proxy.holdNextRequest(/^.{5}COMMIT/s)
+  const held = proxy.holdNextRequest(commitRequest)
   const writing = pool.query(insert, ['a'])
   ;(await held).silence()
   await writing

@@ -1,7 +1,10 @@
 import mysql from 'ridethrough/mysql2/promise'
 import { MARIADB_FAULTS } from '../../src/drill/faults.js'
 import { startMariaDb } from '../../src/lab/mariadb.js'
+import { FLAVOUR } from '../../src/lab/mysql-flavours.js'
 import type { Driver, Query } from '../contract/driver.js'
+
+export const IS_MARIADB = FLAVOUR.name === 'MariaDB'
 
 function queryOn(target, failover?): Query {
   return async (sql, values) => {
@@ -10,7 +13,9 @@ function queryOn(target, failover?): Query {
   }
 }
 
-export const commitRequest = (bytes) => /^.{5}(BEGIN NOT ATOMIC |COMMIT)/s.test(bytes.toString('latin1'))
+/** The SQL of a request. For MySQL, two bytes before it say that it has no attributes. */
+export const sqlOf = (bytes) => bytes.toString('latin1', bytes[5] === 0 ? 7 : 5)
+export const commitRequest = (bytes) => /^(BEGIN NOT ATOMIC |COMMIT)/.test(sqlOf(bytes))
 
 export const driver: Driver = {
   start: startMariaDb,
@@ -35,7 +40,7 @@ export const driver: Driver = {
   wrongPassword: { code: 'ER_ACCESS_DENIED_ERROR' },
   duplicateKey: { code: 'ER_DUP_ENTRY' },
   sql: {
-    insertReturning: (table) => `INSERT INTO ${table} (token) VALUES (?) RETURNING token`,
+    insertReturning: (table) => `INSERT INTO ${table} (token) VALUES (?)${IS_MARIADB ? ' RETURNING token' : ''}`,
     serial: 'INT AUTO_INCREMENT PRIMARY KEY',
     sleep: (seconds) => `SELECT SLEEP(${seconds})`,
     port: 'SELECT @@port AS port',

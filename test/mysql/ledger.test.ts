@@ -2,9 +2,10 @@ import { readFileSync } from 'node:fs'
 import { ledgerSql } from 'ridethrough/mysql2'
 import { describe, expect, it, onTestFinished } from 'vitest'
 import { waitUntil } from '../../src/lab/wait.js'
+import { IN_TRANSACTION } from '../../src/mysql/internals.js'
 import { byHand, failure, uniqueName } from '../contract/stage.js'
-import { commitRequest, driver } from './driver.js'
-import { firstValue, useMariaDb } from './helpers.js'
+import { commitRequest, driver, IS_MARIADB, sqlOf } from './driver.js'
+import { useMariaDb } from './helpers.js'
 
 const { dropLedger } = driver.sql
 const UNKNOWN = { name: 'CommitUnknownError', committed: 'unknown' }
@@ -67,7 +68,7 @@ describe('setting the ledger up', () => {
   it("carries PolarDB's hint on role probes and on the fence", async () => {
     const { pool, proxy, insert } = await stage.warm()
     const sent = []
-    void proxy.dropNextReply((bytes) => !sent.push(bytes.toString('latin1', 5)))
+    void proxy.dropNextReply((bytes) => !sent.push(sqlOf(bytes)))
     void proxy.dropNextReply(commitRequest)
     await pool.query(insert, ['a'])
     for (const ours of [/@@global.innodb_read_only/, /fences \+ 1/, /SELECT committed/]) {
@@ -86,7 +87,7 @@ describe('the traps', () => {
     await connection.beginTransaction()
     await connection.query(insert, ['a'])
     expect(await failure(connection.commit())).toMatchObject({ message: 'no markers', sql: 'COMMIT' })
-    expect(await firstValue(connection, 'SELECT @@in_transaction')).toBe(0)
+    expect((await connection.query('DO 0'))[0].serverStatus & IN_TRANSACTION).toBe(0)
     expect(await tokens()).toEqual([])
   })
 
@@ -155,7 +156,20 @@ describe('the traps', () => {
       void proxy.dropNextReply(token === 'earlier' ? 'earlier!' : `'${token}'`)
       expect(await failure(write(token)), token).toMatchObject(UNKNOWN)
     }
-    expect(await tokens()).toEqual(Object.keys(writes))
+    // With GTIDs, MySQL refuses a statement that writes to both kinds of table.
+    expect(await tokens()).toEqual(Object.keys(writes).filter((token) => IS_MARIADB || token !== 'trigger'))
+  })
+
+  it('knows a MyISAM table that only the user of a changeUser can see', async () => {
+    const { connection, proxy } = await stage.linked()
+    const schema = uniqueName('hidden')
+    await stage.admin(`CREATE DATABASE ${schema}; CREATE TABLE ${schema}.t (token TEXT) ENGINE = MyISAM`)
+    const { user } = await stage.login(['ALL ON app.*', `ALL ON ${schema}.*`])
+    await connection.changeUser({ user })
+    await connection.query(`USE ${schema}`)
+    void proxy.dropNextReply("'a'")
+    expect(await failure(connection.query("INSERT INTO t VALUES ('a')"))).toMatchObject(UNKNOWN)
+    expect(await stage.admin(`SELECT COUNT(*) FROM ${schema}.t`)).toBe(1)
   })
 
   it('keeps table locks through a write and a commit, and takes markers again after UNLOCK TABLES', async () => {
@@ -229,11 +243,11 @@ describe('the traps', () => {
     const { pool, insert } = await stage.warm()
     const { primary, standby } = stage.cluster
     await standby.catchUp()
-    await standby.query('STOP SLAVE SQL_THREAD')
+    await standby.replicate('STOP SLAVE SQL_THREAD')
     await pool.query(insert, ['a'])
     const lost = new Promise((resolve) => pool.on('commitsLost', resolve))
     await primary.kill()
-    await standby.query('STOP SLAVE; RESET SLAVE ALL')
+    await standby.replicate('STOP SLAVE; RESET SLAVE ALL')
     await standby.set({ read_only: false })
     stage.cluster.primary = standby
     expect(await lost).toMatchObject({ count: 1 })

@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import mysql from 'ridethrough/mysql2/promise'
 import { describe, expect, it, onTestFinished } from 'vitest'
 import { waitUntil } from '../../src/lab/wait.js'
 import { failure, uniqueName } from '../contract/stage.js'
-import { commitRequest } from './driver.js'
+import { commitRequest, IS_MARIADB } from './driver.js'
 import { firstValue, useMariaDb } from './helpers.js'
 
 const stage = useMariaDb()
@@ -32,7 +33,7 @@ describe('a session', () => {
     await stage.failOver()
     const all = 'SELECT @@time_zone, @bound, @@character_set_client, DATABASE()'
     expect((await connection.query({ sql: all, rowsAsArray: true }))[0]).toEqual([['+05:00', 'é', 'latin1', other]])
-    expect(await firstValue(connection, 'EXECUTE twice USING 4')).toBe(8)
+    expect(await firstValue(connection, 'EXECUTE twice USING @plain')).toBe(2)
     expect((await statement.execute([2]))[0]).toEqual([{ n: 3 }])
     expect(connection.config.port).not.toBe(before)
     expect(await firstValue(connection, 'SELECT CONNECTION_ID()')).toBe(connection.threadId)
@@ -68,6 +69,70 @@ describe('a session', () => {
     proxy.resetAll()
     await connection.beginTransaction()
     expect(await seen()).toBe(0)
+  })
+
+  it('takes its snapshot at its own first read, also after a first write to a table', async () => {
+    const [first, second, connection] = [await stage.table(), await stage.table(), await stage.connection()]
+    await connection.beginTransaction()
+    await connection.query(first.insert, ['mine'])
+    await stage.cluster.query(second.insert, ['theirs'])
+    expect(await firstValue(connection, `SELECT COUNT(*) FROM ${second.name}`)).toBe(1)
+  })
+
+  it('keeps a SET TRANSACTION for the first write with autocommit off', async () => {
+    const [first, second] = [await stage.table(), await stage.table()]
+    const [connection, writer] = [await stage.connection(), await stage.connection()]
+    await writer.beginTransaction()
+    await writer.query(second.insert, ['dirty'])
+    await connection.query('SET autocommit = 0')
+    await connection.query('SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED')
+    await connection.query(first.insert, ['mine'])
+    expect(await firstValue(connection, `SELECT COUNT(*) FROM ${second.name}`)).toBe(1)
+  })
+
+  it("stores the ROW_COUNT() of its own last statement, in a new table and at a write's second try", async () => {
+    const { connection, proxy, name } = await stage.linked()
+    const log = await stage.table()
+    await connection.beginTransaction()
+    await connection.query(`INSERT INTO ${name} VALUES ('a'), ('b')`)
+    await connection.query(`INSERT INTO ${log.name} VALUES (ROW_COUNT())`)
+    await connection.commit()
+    await connection.query(`INSERT INTO ${name} VALUES ('a'), ('b'), ('c')`)
+    void proxy.holdNextRequest(commitRequest).then((held) => held.reset())
+    await connection.query(`INSERT INTO ${log.name} VALUES (ROW_COUNT())`)
+    expect(await log.tokens()).toEqual(['2', '3'])
+  })
+
+  it('keeps FOUND_ROWS() after a read that calls a stored function and warns', async () => {
+    const { connection, name } = await stage.linked()
+    await stage.admin(`CREATE FUNCTION ${name}_f() RETURNS INT DETERMINISTIC RETURN 1`)
+    await connection.query(`INSERT INTO ${name} VALUES ('a'), ('b'), ('c')`)
+    await connection.query(`SELECT SQL_CALC_FOUND_ROWS ${name}_f(), token + 1 FROM ${name} LIMIT 1`)
+    expect(await firstValue(connection, 'SELECT FOUND_ROWS()')).toBe(3)
+  })
+
+  it('replays parameters as they were, though the caller has reused them', async () => {
+    const { connection, insert, tokens, cut } = await stage.linked()
+    const bytes = new TextEncoder().encode('a')
+    const money = new (class {
+      cents = 1
+      toJSON = () => this.cents
+    })()
+    const bare = Object.assign(Object.create(null), { list: [1] })
+    const values = [
+      bytes,
+      bytes.buffer,
+      new DataView(bytes.buffer),
+      mysql.TypedParameter.BLOB(Buffer.from(bytes.buffer)),
+    ]
+    await connection.beginTransaction()
+    for (const value of [...values, money, bare]) await connection.execute(insert, [value])
+    bytes[0]++
+    money.cents++
+    bare.list[0]++
+    cut()
+    await connection.commit()
+    expect((await tokens()).map((token) => token.replace(' ', '')).sort()).toEqual(['1', ...'aaaa', '{"list":[1]}'])
   })
 
   it('replays and commits once with autocommit off', async () => {
@@ -165,7 +230,8 @@ describe("the server's limits", () => {
   })
 
   it('does not replay a transaction that the server ended for being idle', async () => {
-    await setGlobals({ idle_transaction_timeout: 1 }, { idle_transaction_timeout: 0 })
+    const [limit, usual] = IS_MARIADB ? ['idle_transaction_timeout', 0] : ['wait_timeout', 28_800]
+    await setGlobals({ [limit]: IS_MARIADB ? 1 : 3 }, { [limit]: usual })
     const { connection, insert, tokens } = await stage.linked()
     await connection.beginTransaction()
     await connection.query(insert, ['a'])
@@ -193,11 +259,25 @@ describe("the server's limits", () => {
     expect(await status('Aborted_connects')).toBe(aborted)
   })
 
+  it("starts a query's timeout at its turn, not while it waits behind another", async () => {
+    const { connection, proxy } = await stage.linked()
+    const held = proxy.holdNextRequest('first')
+    const both = Promise.all([
+      firstValue(connection, "SELECT 'first'"),
+      firstValue(connection, { sql: 'SELECT 2', timeout: 1000 }),
+    ])
+    const socket = await held
+    await sleep(1100)
+    socket.release()
+    expect(await both).toEqual(['first', 2])
+  })
+
   it('ends a query at its timeout with nothing committed, and carries on', async () => {
     const { connection, name, tokens } = await stage.linked()
     const slow = connection.query({ sql: `INSERT INTO ${name} SELECT SLEEP(20)`, timeout: 100 })
     expect(await failure(slow)).toMatchObject({ code: 'PROTOCOL_SEQUENCE_TIMEOUT' })
-    await connection.query(`LOCK TABLES ${name} WRITE WAIT 15`)
+    await connection.query('SET lock_wait_timeout = 15')
+    await connection.query(`LOCK TABLES ${name} WRITE`)
     await connection.query('UNLOCK TABLES')
     expect(await tokens()).toEqual([])
   })

@@ -1,6 +1,7 @@
 import { spawnSync } from 'node:child_process'
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest'
 import { type MariaDbCluster, startMariaDb } from '../../src/lab/mariadb.js'
+import { FLAVOUR } from '../../src/lab/mysql-flavours.js'
 import { testOrms } from './harness.js'
 import { sequelizeOrm, typeormOrm } from './mysql/modules.js'
 import { drizzleOrm, knexOrm, kyselyOrm } from './mysql/pools.js'
@@ -29,6 +30,6 @@ describe('the examples', () => {
   })
 })
 
-describe('on MariaDB', () => {
+describe(`on ${FLAVOUR.name}`, () => {
   testOrms(ORMS, () => cluster)
 })

@@ -2,6 +2,7 @@ import type { Pool } from 'mysql2/promise'
 import { MARIADB_FAULTS } from '../../drill/faults.js'
 import type { Contender, OrderClient, Target } from '../../drill/trial.js'
 import { startMariaDb } from '../../lab/mariadb.js'
+import { FLAVOUR } from '../../lab/mysql-flavours.js'
 import { retry } from '../../policy/retry.js'
 import { OURS, runComparison, WRITERS } from './comparison.js'
 
@@ -59,7 +60,7 @@ export function run(args: string[]): Promise<number> {
   return runComparison(
     {
       name: 'mysql',
-      servers: 'a MariaDB primary with a semi-synchronous replica',
+      servers: `a ${FLAVOUR.name} primary with a semi-synchronous replica`,
       start: startMariaDb,
       faults: MARIADB_FAULTS,
       defaultFaults: ['kill', 'silent', 'read-only', 'lost-replies'],

@@ -2,6 +2,7 @@
 import driver, { retry } from 'ridethrough/mysql2'
 import { DataTypes, Sequelize } from 'sequelize'
 import { DataSource, EntitySchema } from 'typeorm'
+import { IS_MARIADB } from '../../mysql/driver.js'
 import type { Orm } from '../harness.js'
 import { bothTables, tablesSql } from './tables.js'
 
@@ -32,7 +33,7 @@ export const typeormOrm: Orm = {
   async open(uri) {
     const schema = { entities: Object.values(entities), migrations: [First1700000000000] }
     const db = await new DataSource({
-      type: 'mariadb',
+      type: IS_MARIADB ? 'mariadb' : 'mysql',
       driver,
       database: 'app',
       extra: { uri },
@@ -51,7 +52,7 @@ export const typeormOrm: Orm = {
 export const sequelizeOrm: Orm = {
   name: 'sequelize',
   open(url) {
-    const [, username, password, host, database] = /\/\/(.*):(.*)@(.*)\/(.*)/.exec(url)
+    const [, username, password, host, database] = /\/\/(.*):(.*)@(.*)\/(\w*)/.exec(url)
     const db = new Sequelize({
       dialect: 'mysql',
       dialectModule: driver,
@@ -59,6 +60,7 @@ export const sequelizeOrm: Orm = {
       password,
       host,
       database,
+      dialectOptions: { allowPublicKeyRetrieval: true },
       logging: false,
     })
     const models = bothTables((table) => {
