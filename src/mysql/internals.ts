@@ -145,6 +145,7 @@ function commandOf(method: string, ...args: unknown[]): CommandClass {
 }
 
 export const commands = {
+  Query: driver.createQuery('', undefined, undefined).constructor,
   Prepare: commandOf('prepare', ''),
   Ping: commandOf('ping'),
   Reset: commandOf('reset'),

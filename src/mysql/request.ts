@@ -9,15 +9,17 @@ import {
   commands,
   type DriverConfig,
   type DriverConnection,
-  driver,
   NO_BACKSLASH_ESCAPES,
   type Options,
 } from './internals.js'
+import { outlineOf } from './outline.js'
 import type { Past } from './past.js'
 import { copyParameters, sizeOf } from './values.js'
 
 export interface MysqlRequest extends Request {
   readonly text: string
+  /** Stands for the text when it is classified. */
+  readonly outline: string
   /** The parameters of a prepared statement. Those of a plain query are in its text. */
   readonly values: readonly unknown[] | undefined
   /** The setting of NO_BACKSLASH_ESCAPES for which values were put into the text, where that matters. */
@@ -40,11 +42,7 @@ export type Result = readonly [rows: unknown, fields?: unknown]
 const WIPE: Statement = { kind: 'setting', setting: { key: 'wipe', clears: [''], survivesRollback: true } }
 const BEGINS_READ_ONLY = /^\s*start\s+transaction\s+(with\s+consistent\s+snapshot\s*,\s*)?read\s+only\b[\w\s,]*;?\s*$/i
 const SETS_READ_ONLY = /^\s*set\b[\w\s,@.]*(\bread\s+only\b|\b(tx|transaction)_read_only\s*=\s*'?(1|on|true)\b)/i
-const RAW = {
-  rowsAsArray: true,
-  nestTables: false,
-  typeCast: (field: { string(encoding: string): unknown }) => field.string('utf8'),
-}
+const asText = (field: { string(encoding: string): unknown }): unknown => field.string('utf8')
 
 /** From a command of `query` or `execute`. `serverStatus` is what its values were escaped for. */
 export function fromStatement(
@@ -56,8 +54,11 @@ export function fromStatement(
   const { sql: text, onResult, _executeOptions: prepared } = command
   const given = prepared ?? (command._queryOptions as Options)
   const values = (prepared && (isCopy ? given.values : copyParameters(given.values))) as unknown[] | undefined
-  const options = given.timeout || prepared ? { ...given, values, timeout: undefined } : given
-  const statement = describe(text)
+  const options = given.timeout ? { ...given, timeout: undefined } : given
+  // mysql2 made these options for this one call.
+  if (prepared) Object.assign(options, { values })
+  const outline = outlineOf(text, given.sql)
+  const statement = describe(outline)
   const { kind, opaque } = statement
   const streams = !onResult && (kind === 'read' || kind === 'other' || opaque === true)
   const mayMisread = !prepared && text !== given.sql && text.includes('\\')
@@ -67,6 +68,7 @@ export function fromStatement(
     streams,
     forbidsWrites: kind === 'begin' ? BEGINS_READ_ONLY.test(text) : kind === 'setting' && SETS_READ_ONLY.test(text),
     text,
+    outline,
     values,
     escapedFor: mayMisread ? serverStatus & NO_BACKSLASH_ESCAPES : undefined,
     otherText: command._sqlForOtherMode ?? undefined,
@@ -122,7 +124,7 @@ export function ownRequest(statement: Statement, text: string): MysqlRequest {
 }
 
 function ownCommands(sql: string, callback: Callback | undefined): Command[] {
-  return [driver.createQuery({ sql, ...RAW }, undefined, callback)]
+  return [new commands.Query({ sql, rowsAsArray: true, nestTables: false, typeCast: asText }, callback)]
 }
 
 function bareRequest(statement: Statement, text: string, make: MysqlRequest['commands']): MysqlRequest {
@@ -132,6 +134,7 @@ function bareRequest(statement: Statement, text: string, make: MysqlRequest['com
     streams: false,
     forbidsWrites: false,
     text,
+    outline: text,
     values: undefined,
     escapedFor: undefined,
     otherText: undefined,

@@ -34,7 +34,7 @@ export class Sender {
 
   send(request: MysqlRequest | undefined, plan: Plan, settle: (reply: Reply) => void): void {
     const irreversible =
-      request && this.#needsRollback(request, plan) && this.#storage.known(request.text, this.#database)
+      request && this.#needsRollback(request, plan) && this.#storage.known(request.outline, this.#database)
     if (request && irreversible === false && !plan.begin && !plan.end) this.#call(request, plan, settle)
     else void this.#perform(request, plan, request ? irreversible : false).then(settle)
   }
@@ -60,13 +60,13 @@ export class Sender {
     if (reply && (!end || reply.type !== 'done')) return irreversible ? { ...reply, irreversible } : reply
     if (!end) return begun as Reply
     const ended = end === 'commit' ? await this.#commit(undefined, marker) : await this.#own(ROLLBACK)
-    return reply && ended.type === 'done' ? { ...reply, marked: ended.marked } : ended
+    return reply && ended.type === 'done' ? Object.assign(reply, { marked: ended.marked }) : ended
   }
 
   /** A table that we cannot ask about counts as the worse kind. A lost link shows at the next step. */
-  #lookUp({ text }: MysqlRequest): Promise<boolean> {
+  #lookUp({ outline }: MysqlRequest): Promise<boolean> {
     const link = this.#link
-    return link.aside(() => this.#storage.lookUp(link, text, this.#database)).catch((error) => errno(error) > 0)
+    return link.aside(() => this.#storage.lookUp(link, outline, this.#database)).catch((error) => errno(error) > 0)
   }
 
   async #begin({ isolation, readOnly }: TransactionMode): Promise<Sent> {
@@ -97,7 +97,7 @@ export class Sender {
     if (outcome.type === 'done') {
       request?.past?.note(link.id, request.statement, outcome)
       if (outcome.header) outcome.header.affectedRows = 0
-      return { ...outcome, marked: Boolean(mark) }
+      return Object.assign(outcome, { marked: Boolean(mark) })
     }
     const reply = outcome.type === 'failed' ? await this.#refused(outcome, '') : outcome
     if (reply.type === 'lost') return reply
