@@ -21,6 +21,9 @@ export const DATABASES = {
     setReadOnly: (node, on: boolean) => node.set({ default_transaction_read_only: on }),
     standbyIsReadOnly: false,
     sessions: "SELECT pid AS id FROM pg_stat_activity WHERE usename = 'app' AND client_port > 0",
+    /** Shown after a hang. */
+    transactions: `SELECT pid, client_port, state, pg_blocking_pids(pid)::text AS waits_for,
+      (now() - state_change)::text AS since, left(query, 60) AS query FROM pg_stat_activity WHERE xact_start IS NOT NULL`,
     terminate: (id) => `SELECT pg_terminate_backend(${id})`,
     /** Ending a session that waits for its standby never acknowledges another's commit. */
     terminatesSafely: true,
@@ -38,6 +41,8 @@ export const DATABASES = {
       waitUntil('read_only to be set', () => node.query(`SET lock_wait_timeout = 1; SET GLOBAL read_only = ${on}`)),
     standbyIsReadOnly: true,
     sessions: "SELECT id FROM information_schema.processlist WHERE user = 'app' AND host <> 'localhost'",
+    transactions: `SELECT id, host, command, time, trx_state, trx_rows_locked, left(info, 60) AS query
+      FROM information_schema.innodb_trx JOIN information_schema.processlist ON id = trx_mysql_thread_id`,
     terminate: (id) => `KILL CONNECTION ${id}`,
     terminatesSafely: false,
     turnedAway: async (node) =>

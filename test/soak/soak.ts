@@ -101,6 +101,7 @@ export async function soak({ database: name, seed, schedule, log = () => {} }: S
         throw new Error(`the lab failed during ${during}, in which ${ended} transfers ended`, { cause: error })
       }
       findings.breakdown = `${error.message}, during ${during}`
+      for (const row of await cluster.primary.query(database.transactions)) log(`  open: ${JSON.stringify(row)}`)
     }
     findings.stored = (await cluster.query('SELECT id FROM transfers')).map(({ id }) => id)
     findings.balances = (await cluster.query('SELECT balance FROM accounts ORDER BY id')).map((row) => row.balance)
