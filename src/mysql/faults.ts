@@ -95,6 +95,13 @@ export function isNodeFault(error: Error): boolean {
   return connectFault(error) === 'busy' || endsSession(error, true) || [1044, 1045, 1049, DEADLOCK].includes(number)
 }
 
+/** As the server words it, on the occasions when its answer arrives before its reset. */
+export function packetTooLarge(): Error {
+  const sqlMessage = "Got a packet bigger than 'max_allowed_packet' bytes"
+  const fields = { code: 'ER_NET_PACKET_TOO_LARGE', errno: 1153, sqlState: '08S01', sqlMessage }
+  return Object.assign(new Error(sqlMessage), fields)
+}
+
 /** As mysql2 words it. */
 export function queryTimeout(): Error {
   const fields = { errorno: QUERY_TIMEOUT, code: QUERY_TIMEOUT, syscall: 'query' }

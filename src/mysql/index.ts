@@ -25,9 +25,19 @@ export * as default from './index.js'
 
 export type Connection = CallbackConnection
 export type Pool = CallbackPool
+export type PoolConnection = mysql.PoolConnection
+
+interface MysqlClasses {
+  Connection: abstract new () => mysql.Connection
+  Pool: abstract new () => mysql.Pool
+  PoolConnection: abstract new () => mysql.PoolConnection
+  createQuery(sql: string | mysql.QueryOptions, values?: unknown, callback?: unknown): mysql.Query
+}
 
 export const { createConnection, createPool } = callbackFactories()
 export const { authPlugins } = mysql
+/** mysql2's classes, which ours extend, for `instanceof`. */
+export const { Connection, Pool, PoolConnection, createQuery } = mysql as unknown as MysqlClasses
 
 /** This module with `failover` options built in, for an ORM that takes a driver but drops options it does not know. */
 export function withFailover(failover: FailoverOptions): Omit<typeof self, 'default' | 'withFailover'> {

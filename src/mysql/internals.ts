@@ -70,6 +70,7 @@ export declare class ConnectionShape extends EventEmitter {
   threadId: number | null
   serverStatus: number
   authorized: boolean
+  clientEncoding: string
   _isMariaDB: boolean
   _handshakePacket: unknown
   _statements: unknown

@@ -12,10 +12,13 @@ export interface Backend {
   /** Milliseconds of silence after which the server closes the connection: outside a transaction, and in one. */
   readonly idleLimit: number
   readonly transactionIdleLimit: number
+  /** Bytes. The server hangs up on a larger request. */
+  readonly largestRequest: number
 }
 
 const ROLE = '@@global.read_only, @@global.innodb_read_only'
-const PLACE = '@@global.server_id, @@global.hostname, @@global.port, CONNECTION_ID(), @@session.wait_timeout'
+const PLACE = `@@global.server_id, @@global.hostname, @@global.port, CONNECTION_ID(), @@session.wait_timeout,
+  @@session.max_allowed_packet`
 /** Both terms count from the start of the statement, so the difference does not waver. */
 const started = (schema: string): string =>
   `(SELECT UNIX_TIMESTAMP() - variable_value FROM ${schema}.global_status WHERE variable_name = 'Uptime')`
@@ -39,7 +42,7 @@ export async function identify(wire: Wire, known: Backend | undefined): Promise<
     : await select(`${ROLE}, ${PLACE}, ${connection._isMariaDB ? MARIADB_RUN : MYSQL_RUN}`).catch((error) =>
         barsLedger(error) || UNSUPPORTED.has(errno(error)) ? select(`${ROLE}, ${PLACE}`) : Promise.reject(error),
       )
-  const [readOnly, innodbReadOnly, serverId, host, port, thread, waitTimeout, startedAt, ...idleTimeouts] = row
+  const [readOnly, innodbReadOnly, serverId, host, port, thread, waitTimeout, packet, startedAt, ...idleTimeouts] = row
   const limits = [waitTimeout, ...idleTimeouts].map((seconds) => Number(seconds) * 1000).filter((limit) => limit > 0)
   const backend: Backend = known?.direct
     ? known
@@ -50,6 +53,7 @@ export async function identify(wire: Wire, known: Backend | undefined): Promise<
         direct: Boolean(startedAt) && Number(thread) === connection.threadId,
         idleLimit: Number(waitTimeout) * 1000,
         transactionIdleLimit: Math.min(...limits),
+        largestRequest: Number(packet),
       }
   const role = isOn(readOnly) || isOn(innodbReadOnly) ? 'standby' : 'primary'
   return [{ role, server: backend.server, system: null, timeline: null }, backend]

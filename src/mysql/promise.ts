@@ -1,7 +1,8 @@
+import mysql from 'mysql2/promise'
 import type { FailoverOptions } from '../engine/options.js'
 import { promiseFactories } from './factories.js'
 import * as self from './promise.js'
-import type { PromiseConnection, PromisePool } from './types.js'
+import type * as types from './types.js'
 
 export type * from 'mysql2/promise'
 export * from './common.js'
@@ -22,10 +23,22 @@ export {
 export type { ConnectionOptions, PoolOptions } from './config.js'
 export * as default from './promise.js'
 
-export type Connection = PromiseConnection
-export type Pool = PromisePool
+export type Connection = types.PromiseConnection
+export type Pool = types.PromisePool
+export type PoolConnection = mysql.PoolConnection
+
+interface MysqlClasses {
+  Connection: abstract new () => mysql.Connection
+  PoolConnection: abstract new () => mysql.PoolConnection
+  PromiseConnection: abstract new () => mysql.Connection
+  PromisePool: abstract new () => mysql.Pool
+  PromisePoolConnection: abstract new () => mysql.PoolConnection
+}
 
 export const { createConnection, createPool } = promiseFactories()
+/** mysql2's classes, for `instanceof`. */
+export const { Connection, PoolConnection, PromiseConnection, PromisePool, PromisePoolConnection } =
+  mysql as unknown as MysqlClasses
 
 /** This module with `failover` options built in, for an ORM that takes a driver but drops options it does not know. */
 export function withFailover(failover: FailoverOptions): Omit<typeof self, 'default' | 'withFailover'> {

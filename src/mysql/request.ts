@@ -42,6 +42,7 @@ export type Result = readonly [rows: unknown, fields?: unknown]
 const WIPE: Statement = { kind: 'setting', setting: { key: 'wipe', clears: [''], survivesRollback: true } }
 const BEGINS_READ_ONLY = /^\s*start\s+transaction\s+(with\s+consistent\s+snapshot\s*,\s*)?read\s+only\b[\w\s,]*;?\s*$/i
 const SETS_READ_ONLY = /^\s*set\b[\w\s,@.]*(\bread\s+only\b|\b(tx|transaction)_read_only\s*=\s*'?(1|on|true)\b)/i
+const MOST_BYTES_PER_CHARACTER = 3
 const asText = (field: { string(encoding: string): unknown }): unknown => field.string('utf8')
 
 /** From a command of `query` or `execute`. `serverStatus` is what its values were escaped for. */
@@ -143,6 +144,16 @@ function bareRequest(statement: Statement, text: string, make: MysqlRequest['com
     config: undefined,
     commands: make,
   }
+}
+
+/** Whether it is certain to take more bytes than `limit`. Cheap for one that is nowhere near. */
+export function exceeds({ size, text, values }: MysqlRequest, limit: number, encoding: string): boolean {
+  if (size * MOST_BYTES_PER_CHARACTER <= limit) return false
+  const bytes = (value: unknown): number => {
+    if (typeof value !== 'string') return sizeOf(value)
+    return encoding === 'utf8' ? Buffer.byteLength(value) : value.length
+  }
+  return (values ?? [text]).reduce<number>((sum, value) => sum + bytes(value), 0) > limit
 }
 
 /** The text with its parameters in it, to be read and never sent. */

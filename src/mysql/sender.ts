@@ -2,12 +2,12 @@ import type { Marker, Plan, Refusal, Refused, Reply, TransactionMode } from '../
 import { UsageError } from '../engine/errors.js'
 import { LOCAL } from '../engine/sql-effects.js'
 import { usedDatabase } from './classify-tables.js'
-import { errno, failsMarker, refusalOf } from './faults.js'
+import { errno, failsMarker, packetTooLarge, refusalOf } from './faults.js'
 import { Holds } from './holds.js'
 import { IN_READ_ONLY_TRANSACTION, IN_TRANSACTION, NO_BACKSLASH_ESCAPES } from './internals.js'
 import { COMMIT, markSql, ROLLBACK } from './ledger.js'
 import type { MysqlLink } from './link.js'
-import { type MysqlRequest, ownRequest, PING, RESET, spelledOut, wipesSession } from './request.js'
+import { exceeds, type MysqlRequest, ownRequest, PING, RESET, spelledOut, wipesSession } from './request.js'
 import type { Storage } from './storage.js'
 import type { Answered, Failed, Outcome } from './wire.js'
 
@@ -123,7 +123,9 @@ export class Sender {
 
   #textOf(request: MysqlRequest): string | Error {
     const { text, escapedFor, otherText, statement, past } = request
-    const { connection, id } = this.#link
+    const { connection, id, backend } = this.#link
+    // Its lost socket would look like a failure of the server, and it would be sent again and again.
+    if (exceeds(request, backend.largestRequest, connection.clientEncoding)) return packetTooLarge()
     const fits = escapedFor === undefined || escapedFor === (connection.serverStatus & NO_BACKSLASH_ESCAPES)
     const escaped = fits ? text : otherText
     if (escaped === undefined) {

@@ -12,14 +12,14 @@ export function copyParameters(values: unknown): unknown {
   return copy(values, true, undefined)
 }
 
-/** About how many bytes they take. */
+/** At least how many bytes they take, with a character counted as one. */
 export function sizeOf(value: unknown, seen?: Set<object>): number {
   if (typeof value === 'string') return value.length
-  if (!isObject(value) || seen?.has(value)) return 8
+  if (!isObject(value) || seen?.has(value)) return 1
   if (ArrayBuffer.isView(value) || types.isAnyArrayBuffer(value)) return value.byteLength
   const parts = Array.isArray(value) ? value : Object.values(value)
   const within = parts.some(isObject) ? (seen ?? new Set<object>()).add(value) : seen
-  const size = parts.reduce<number>((sum, part) => sum + sizeOf(part, within), 8)
+  const size = parts.reduce<number>((sum, part) => sum + sizeOf(part, within), 1)
   within?.delete(value)
   return size
 }

@@ -72,6 +72,7 @@ describe('options', () => {
     const pool = callbackPool()
     expect(pool).toBeInstanceOf(plain.Pool)
     expect(pool.promise()).toBeInstanceOf(plainPromises.PromisePool)
+    expect([mysql.Pool, promises.PromisePool]).toEqual([plain.Pool, plainPromises.PromisePool])
     expect(pool.promise().pool).toBe(pool)
     expect([mysql.escape("'"), promises.format('??', ['a']), mysql.Types.LONG]).toEqual(["'\\''", '`a`', 3])
   })

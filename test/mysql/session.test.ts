@@ -259,6 +259,17 @@ describe("the server's limits", () => {
     expect(await status('Aborted_connects')).toBe(aborted)
   })
 
+  it('refuses a request beyond max_allowed_packet, and does not take it for a lost connection', async () => {
+    await setGlobals({ max_allowed_packet: 2 ** 20 }, { max_allowed_packet: 2 ** 24 })
+    const pool = stage.realPool()
+    for (const method of ['query', 'execute']) {
+      const length = (text) => pool[method]('SELECT LENGTH(?) AS n', [text])
+      expect(await failure(length('é'.repeat(2 ** 19 + 1)))).toMatchObject({ code: 'ER_NET_PACKET_TOO_LARGE' })
+      expect((await length('e'.repeat(2 ** 20 - 100)))[0]).toEqual([{ n: 2 ** 20 - 100 }])
+    }
+    expect(pool.stats().retries).toBe(0)
+  })
+
   it("starts a query's timeout at its turn, not while it waits behind another", async () => {
     const { connection, proxy } = await stage.linked()
     const held = proxy.holdNextRequest('first')
@@ -281,4 +292,17 @@ describe("the server's limits", () => {
     await connection.query('UNLOCK TABLES')
     expect(await tokens()).toEqual([])
   })
+})
+
+// MariaDB cannot stop making GTIDs.
+it.skipIf(IS_MARIADB)('reads its writes from the primary when that has old GTIDs and makes no new ones', async () => {
+  const { pool, name, insert } = await stage.warm()
+  const { primary, standby } = stage.cluster
+  await standby.catchUp()
+  await standby.pauseReplication()
+  await primary.set({ rpl_semi_sync_master_enabled: false, gtid_mode: 'ON_PERMISSIVE' })
+  await primary.set({ gtid_mode: 'OFF_PERMISSIVE' })
+  onTestFinished(() => primary.set({ gtid_mode: 'ON_PERMISSIVE' }).then(() => primary.set({ gtid_mode: 'ON' })))
+  await pool.query(insert, ['a'])
+  for (let read = 0; read < 5; read++) expect(await pool.read(`SELECT token FROM ${name}`)).toEqual([{ token: 'a' }])
 })
