@@ -27,6 +27,7 @@ export class Executor<Q extends Request> {
   readonly #context: Context<Q>
   readonly #session: Continuity<Q>
   readonly #committer: Committer<Q>
+  /** When a read-only refusal last got another try on trust. A commit shows that the trust was well placed. */
   #staleRefusalAt = -Infinity
 
   constructor(context: Context<Q>, session: Continuity<Q>) {
@@ -203,6 +204,7 @@ export class Executor<Q extends Request> {
     if (outcome.type === 'lost') return AGAIN
     if (outcome.type === 'refused') return this.#writeFailed(line, call, request, outcome)
     this.#committed(call)
+    this.#staleRefusalAt = -Infinity
     const done = first ?? (outcome.type === 'done' ? outcome : undefined)
     this.#session.note(request, done ?? { type: 'done', result: undefined })
     if (done?.unreadable) throw new ResultLostError(done.unreadable)
@@ -301,7 +303,10 @@ export class Executor<Q extends Request> {
       session.endTransaction(false)
       return deliver(outcome, transaction.scope)
     }
-    if (transaction.wrote) call.options.scope?.commit()
+    if (transaction.wrote) {
+      call.options.scope?.commit()
+      this.#staleRefusalAt = -Infinity
+    }
     session.endTransaction(true)
     if (outcome.type === 'resolved') this.#chainLost(call, outcome.error)
     else if (request && line.link.status !== 'idle') this.#opened(call, request, outcome)
@@ -348,6 +353,7 @@ export class Executor<Q extends Request> {
     const mayHaveCommitted = statement.mayCommit || (statement.kind === 'other' && statement.opaque && !transaction)
     if (deliberate || streams || (mayHaveCommitted && (transaction || !untouched))) return false
 
+    const { recoveries } = cluster.succession
     cluster.suspect(true)
     try {
       await tether.connector.within('writable', call.signal, (signal) => cluster.route('writable', signal))
@@ -355,10 +361,11 @@ export class Executor<Q extends Request> {
       this.#abandon(reason as Error, false)
       throw reason
     }
-    // The node says that it is writable, but may not have been a moment ago. That is worth one more try.
+    // The node is writable now. If no probe saw it otherwise, the refusal may be the caller's doing, and gets one more try.
     const cheap = state.holds.size === 0 && !transaction?.unreplayable
-    if (!line.lost && cheap && performance.now() - this.#staleRefusalAt > STALE_REFUSAL_EVERY) {
-      this.#staleRefusalAt = performance.now()
+    const explained = cluster.succession.recoveries > recoveries
+    if (!line.lost && cheap && (explained || performance.now() - this.#staleRefusalAt > STALE_REFUSAL_EVERY)) {
+      if (!explained) this.#staleRefusalAt = performance.now()
       line.drop(error)
     }
     return line.lost !== undefined

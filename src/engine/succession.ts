@@ -30,6 +30,8 @@ export class Succession<Q extends Request> {
   era = 0
   /** Counts the times that the primary was replaced or restarted. */
   crashes = 0
+  /** Counts the outages that ended with the same primary. */
+  recoveries = 0
   readonly #monitors: readonly Monitor<Q>[]
   readonly #deadline: number
   readonly #onOverdue: () => void
@@ -87,7 +89,10 @@ export class Succession<Q extends Request> {
 
     const changes = serves && pulse === 'answering' ? this.#findRivals(primary, others) : []
     if (confirmed) {
-      if (this.state.type === 'down') changes.push({ type: 'recovered' })
+      if (this.state.type === 'down') {
+        this.recoveries++
+        changes.push({ type: 'recovered' })
+      }
       this.#become({ type: 'up' })
     } else if (gone) {
       const down = this.#goDown()
