@@ -10,7 +10,7 @@ type Announce = <E extends 'commitsLost' | 'ledgerUnavailable'>(name: E, event: 
 interface Acknowledged {
   n: number
   at: number
-  /** Markers below this are already deleted. */
+  /** Markers below this are deleted, or being deleted. */
   pruned: number
   readonly server: string
 }
@@ -37,7 +37,9 @@ export class Ledger<Q extends Request> {
   #unpruned = 0
   #prunedAt = 0
   #sweepAt = 0
-  #tidying = false
+  #tidying: readonly MarkerRange[] | undefined
+  /** Deletes wait for no standby, so a failover can undo the last two rounds. Any earlier one came before a commit that did. */
+  #lastPrunes: (readonly MarkerRange[])[] = []
   #audit: 'done' | 'due' | 'running' = 'done'
 
   constructor(options: Settings['ledger'], announce: Announce) {
@@ -105,6 +107,9 @@ export class Ledger<Q extends Request> {
 
   mayHaveLostCommits(): void {
     if (this.#acknowledged.size > 0) this.#audit = 'due'
+    for (const ranges of this.#lastPrunes.splice(0)) this.#pruneAgain(ranges)
+    // A round on a silent primary may never end.
+    this.#tidying = undefined
   }
 
   /** After an outage, looks for the markers of the commits that callers were told had succeeded. */
@@ -132,24 +137,21 @@ export class Ledger<Q extends Request> {
     const pruneIsDue = this.#unpruned >= (closing || now - this.#prunedAt > PRUNE_AFTER ? 1 : PRUNE_AFTER_COMMITS)
     if (!ledger || this.#audit !== 'done' || (this.#tidying && !closing)) return
     if (!pruneIsDue && now < this.#sweepAt) return
-    this.#tidying = true
     this.#unpruned = 0
     this.#prunedAt = now
-    const ranges = this.#prunable(now)
+    const ranges = this.#takePrunable(now)
+    this.#tidying = ranges
+    if (ranges.length > 0) this.#lastPrunes = [...this.#lastPrunes.slice(-1), ranges]
     void monitor
       .run(async (link) => {
         if (ranges.length > 0) await link.prune(ledger, ranges)
-        for (const { socket, to } of ranges) {
-          const acknowledged = this.#acknowledged.get(socket)
-          if (acknowledged) acknowledged.pruned = to
-        }
         if (now < this.#sweepAt) return
         this.#sweepAt = now + SWEEP_EVERY
         if (await link.sweep(ledger)) this.#sweepAt = now
       })
-      .catch(() => {})
+      .catch(() => this.#pruneAgain(ranges))
       .then(() => {
-        this.#tidying = false
+        if (this.#tidying === ranges) this.#tidying = undefined
       })
   }
 
@@ -163,9 +165,19 @@ export class Ledger<Q extends Request> {
     this.reason = opening.reason
   }
 
-  #prunable(now: number): MarkerRange[] {
+  #pruneAgain(ranges: readonly MarkerRange[]): void {
+    for (const { socket, from } of ranges) {
+      const acknowledged = this.#acknowledged.get(socket)
+      if (acknowledged) acknowledged.pruned = Math.min(acknowledged.pruned, from)
+    }
+    this.#unpruned += ranges.length
+  }
+
+  #takePrunable(now: number): MarkerRange[] {
     const ranges: MarkerRange[] = []
-    for (const [socket, { n, at, pruned }] of this.#acknowledged) {
+    for (const [socket, acknowledged] of this.#acknowledged) {
+      const { n, at, pruned } = acknowledged
+      acknowledged.pruned = n
       if (pruned < n) ranges.push({ socket, from: pruned, to: n })
       else if (now - at > AUDITED_FOR || this.#acknowledged.size > AUDITED_SOCKETS) this.#acknowledged.delete(socket)
     }
