@@ -133,6 +133,8 @@ export class Session<Q extends Request> {
       } catch (error) {
         failure = error as Error
       }
+      // First, since a line that replaced a lost one would show no holds, and that would pass for having freed them.
+      continuity.takeStock()
       if (continuity.state.holdsInDoubt && !continuity.transaction) await this.#executor.confirmHolds()
       continuity.takeStock()
       this.#current = undefined

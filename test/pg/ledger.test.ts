@@ -123,6 +123,18 @@ describe('markers', () => {
     expect(await tokens()).toEqual([tenant])
   })
 
+  it('do not hide that a lock went with the connection whose commit they vouch for', async () => {
+    const { name, tokens } = await stage.table()
+    const { url, proxy } = await stage.proxied()
+    const client = (await stage.client(url)).on('error', () => {})
+    const migration = `DO $$ BEGIN INSERT INTO ${name} VALUES ('a'); END $$`
+    for (const text of ['SELECT pg_advisory_lock(5)', 'BEGIN', migration]) await client.query(text)
+    void proxy.dropNextReply(commitRequest)
+    await client.query('COMMIT')
+    expect(await failure(client.query('SELECT 1'))).toMatchObject({ name: 'StateLostError' })
+    expect(await tokens()).toEqual(['a'])
+  })
+
   it('add no serialization failures of their own', async () => {
     const { insert } = await stage.table()
     const pool = stage.pool()
