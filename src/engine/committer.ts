@@ -126,7 +126,8 @@ export class Committer<Q extends Request> {
         if (reply.type === 'refused' && reply.refusal === 'readOnly') return false
       }
       return line.lost ? undefined : true
-    })
+      // That line has the settings from before this commit, and the session's owner has never heard of it.
+    }).finally(() => void this.#tether.retire())
   }
 
   /** Asks on line after line until there is an answer. The caller's abort does not apply: it wants the truth too. */

@@ -136,6 +136,17 @@ describe('a client', () => {
     expect(rows).toEqual([{ a: 'kept', tenant: '2099' }])
   })
 
+  it('keeps the settings of a transaction that only read and lost its COMMIT, and still hears the server', async () => {
+    const { url, proxy } = await stage.proxied()
+    const client = await stage.client(url)
+    for (const text of ["SET app.a = 'old'", 'BEGIN', "SET app.a = 'new'", 'SELECT 1']) await client.query(text)
+    void proxy.dropNextReply('COMMIT\0')
+    await client.query('COMMIT')
+    const { rows } = await client.query("SELECT current_setting('app.a') AS a, pg_backend_pid() AS pid")
+    expect(rows).toEqual([{ a: 'new', pid: client.processID }])
+    await Promise.all([once(client, 'notification'), client.query('LISTEN news'), client.query('NOTIFY news')])
+  })
+
   it('says so when it loses a lock that a function took, and does not crash a process with no listener', async () => {
     const { url, proxy } = await stage.proxied()
     const lock = uniqueName('lock')
