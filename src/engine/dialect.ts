@@ -45,6 +45,8 @@ export interface Request {
   readonly streams: boolean
   /** It makes its transaction read-only. */
   readonly forbidsWrites: boolean
+  /** It may turn a read-only transaction writable. */
+  readonly mayPermitWrites?: boolean
   /** Set for a plain BEGIN that can wait to travel with the next statement: gives its result. */
   readonly foresee?: (() => unknown) | undefined
   /** Set when a marker can store its whole result: rebuilds the result from what was stored. */

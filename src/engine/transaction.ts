@@ -15,6 +15,10 @@ export function outcomeOf(reply: Done | Refused): string | undefined {
   return `!${(reply.error as NodeJS.ErrnoException).code}:${reply.error.message}`
 }
 
+function countSavepoints(changes: readonly unknown[]): number {
+  return changes.filter((change) => typeof change === 'string').length
+}
+
 /** An open transaction as its caller sees it, with the journal that can redo it on another line. */
 export class Transaction<Q extends Request> {
   /** Set when we send the BEGIN, with the first statement. Otherwise the journal's first entry opens it. */
@@ -41,6 +45,8 @@ export class Transaction<Q extends Request> {
   readonly lasting: Q[] = []
   /** Settings that last if it commits, and between them the savepoints that can take them back. */
   readonly #changes: (Q | string)[] = []
+  /** How many savepoints were open when it turned read-only. That ends with any of them. */
+  #readOnlyWithin = 0
   #room: number
   #pending = true
 
@@ -65,10 +71,10 @@ export class Transaction<Q extends Request> {
 
   record(request: Q, reply: Done | Refused): void {
     const { kind, opaque, writes, needsPrimary, acquires, mayCommit } = request.statement
-    if (request.forbidsWrites) this.readOnly = true
+    if (reply.type === 'done') this.#noteAccess(request)
     const mayWrite = kind === 'write' || kind === 'other' || writes || needsPrimary
     // The server stops a function from writing in a read-only transaction.
-    if (mayWrite && !(this.readOnly && opaque)) this.wrote = true
+    if (mayWrite && !(this.readOnly && opaque && !mayCommit)) this.wrote = true
     if (reply.type === 'refused') this.failure ??= reply.error
     else this.#succeeded(request)
 
@@ -101,6 +107,15 @@ export class Transaction<Q extends Request> {
     this.journal = []
   }
 
+  /** A transaction that is wrongly taken for read-only would have a lost commit reported as a success. */
+  #noteAccess({ statement, forbidsWrites, mayPermitWrites }: Q): void {
+    if (mayPermitWrites) this.readOnly = false
+    // A setting is for later transactions.
+    if (!forbidsWrites || statement.kind === 'setting' || this.readOnly) return
+    this.readOnly = true
+    this.#readOnlyWithin = countSavepoints(this.#changes)
+  }
+
   #succeeded(request: Q): void {
     const { setting, savepoint } = request.statement
     if (setting && !setting.survivesRollback) this.#changes.push(request)
@@ -110,6 +125,10 @@ export class Transaction<Q extends Request> {
     if (savepoint.action === 'set') changes.push(savepoint.name)
     else if (savepoint.action === 'rollback') this.failure = undefined
     if (index < 0) return
+    if (countSavepoints(changes.slice(0, index)) < this.#readOnlyWithin) {
+      this.readOnly = false
+      this.#readOnlyWithin = 0
+    }
     const later = changes.splice(savepoint.action === 'rollback' ? index + 1 : index)
     if (savepoint.action === 'release') changes.push(...later.filter((change) => typeof change !== 'string'))
   }

@@ -28,6 +28,7 @@ export interface Stream {
 
 const READ_ONLY = /\bread\s+only\b|\btransaction_read_only\s*(=|to)\s*'?(on|t|y|1)/i
 const DEFAULT_READ_ONLY = /\bdefault_transaction_read_only\b/i
+const READ_WRITE = /\bread\s+write\b|\btransaction_read_only\b/i
 const COMMENT = /--.*|\/\*[\s\S]*?\*\//g
 const COUNTED = /^\s*(?:(?:--[^\n\r]*[\n\r]|\/\*[^*]*(?<!\/)\*\/)\s*){0,4}(insert|update|delete)\b/i
 const PLAIN_BEGIN = /^(begin|start(?= transaction))(?: transaction)?;?$/i
@@ -56,6 +57,7 @@ export function fromQuery(query: Submittable, text: string, bind: Buffer | undef
     size: text.length + (parameters?.length ?? 0),
     streams: false,
     forbidsWrites: forbidsWrites(statement, text),
+    mayPermitWrites: mayPermitWrites(statement, text),
     foresee: opening ? () => countResult(opening.toUpperCase(), rowMode, types) : undefined,
     revive: command ? (stored) => countResult(stored, rowMode, types) : undefined,
     text,
@@ -91,6 +93,7 @@ export function ownRequest(statement: Statement, text: string, values: unknown[]
     size: text.length + (bind?.length ?? 0),
     streams: false,
     forbidsWrites: false,
+    mayPermitWrites: false,
     foresee: undefined,
     revive: undefined,
     text,
@@ -125,6 +128,10 @@ function forbidsWrites({ kind }: Statement, text: string): boolean {
       words.replace(/'(on|true)'/gi, 'on'),
     ) && READ_ONLY.test(words)
   )
+}
+
+function mayPermitWrites({ kind, opaque }: Statement, text: string): boolean {
+  return (kind === 'local' || kind === 'begin' || (opaque === true && text.includes(';'))) && READ_WRITE.test(text)
 }
 
 /** `set_config($1, $2, false)` on every checkout would otherwise fill the session's list of settings. */

@@ -146,6 +146,25 @@ describe('markers', () => {
     expect(pool.stats().retries).toBe(0)
   })
 
+  it.each([
+    [['BEGIN', 'SAVEPOINT s', 'SET TRANSACTION READ ONLY', 'ROLLBACK TO s']],
+    [['BEGIN', 'SAVEPOINT s', 'SET LOCAL transaction_read_only = on', 'RELEASE s']],
+    [['BEGIN READ ONLY', 'SET TRANSACTION READ WRITE']],
+    [['BEGIN', 'RESET default_transaction_read_only']],
+    [['BEGIN', 'SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY']],
+  ])('go into a transaction that only looks read-only: %j', async (opening) => {
+    const { name, tokens } = await stage.table()
+    const { url, proxy } = await stage.proxied()
+    const client = await stage.client(url)
+    await client.query(
+      `CREATE FUNCTION add_${name}() RETURNS void LANGUAGE sql AS $$ INSERT INTO ${name} VALUES ('a') $$`,
+    )
+    for (const text of [...opening, `SELECT add_${name}()`]) await client.query(text)
+    void proxy.holdNextRequest(commitRequest).then((connection) => connection.reset())
+    await client.query('COMMIT')
+    expect(await tokens()).toEqual(['a'])
+  })
+
   it('are swept after a day, with expired keys, while younger tombstones stay', async () => {
     await stage.cluster.query(`${sql.dropLedger}; ${ledgerSql({ role: 'app' })}
       INSERT INTO ridethrough_app.commits (socket, n, committed, at) VALUES
