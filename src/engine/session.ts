@@ -80,7 +80,9 @@ export class Session<Q extends Request> {
 
   /** Lets the calls under way finish, then rolls back whatever they left open. */
   async reset(): Promise<void> {
-    if (!this.#current) this.#continuity.loseTransaction(new Error('the connection was released'))
+    // Inside a query's callback no call is current, though some may be queued.
+    const isIdle = !this.#current && this.#queue.size === 0
+    if (isIdle) this.#continuity.loseTransaction(new Error('the connection was released'))
     if (this.#closed) return
     await new Promise((resolve) => this.#enqueue(new Call<Q>({ type: 'rollback' }, {}, resolve)))
   }

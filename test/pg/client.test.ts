@@ -217,6 +217,19 @@ describe('a client', () => {
     expect(await tokens()).toEqual([])
   })
 
+  it('runs a COMMIT that a callback queued just before it released the client', async () => {
+    const { name, tokens } = await stage.table()
+    const client = await stage.pgPool().connect()
+    await client.query('BEGIN')
+    await new Promise((resolve) => {
+      client.query(`INSERT INTO ${name} VALUES ('a')`, () => {
+        resolve(client.query('COMMIT'))
+        client.release()
+      })
+    })
+    expect(await tokens()).toEqual(['a'])
+  })
+
   it('copies parameters before it waits for a connection', async () => {
     const pool = stage.pgPool()
     const values = [Buffer.from('a'), { n: 1 }]
