@@ -155,7 +155,7 @@ export interface Link<Q extends Request> {
   readonly status: TransactionStatus
   /** Autocommit is off, so a read or a write opens a transaction by itself. */
   readonly opensImplicitly?: boolean
-  /** It can reach only the tables that it has locked, and so not the ledger. */
+  /** It cannot reach the ledger: it has locked other tables, or has become another user. */
   readonly confined?: boolean
   /** The server closes it after this many milliseconds without a request. Known after `identify`. */
   readonly idleLimit?: number

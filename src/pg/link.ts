@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import pg from 'pg'
+import type { ParameterStatusMessage } from 'pg-protocol/dist/messages.js'
 import type {
   Identity,
   LedgerOpening,
@@ -37,6 +38,8 @@ export interface Lessons {
 const MOST_PREPARED = 200
 const LONGEST_PREPARED = 16_000
 const MOST_UNSTORABLE = 1000
+/** Among reads and writes, a setting is a call or a statement of its own. */
+const MAY_HIDE_SETTING = /set_config|;\s*\S/i
 const MAY_CHANGE_RIGHTS = /role|authorization|read.only|set_config/i
 
 export class PgLink extends Wire implements Link<PgRequest>, Channel {
@@ -49,6 +52,7 @@ export class PgLink extends Wire implements Link<PgRequest>, Channel {
   readonly #tag = `rt-${this.id.slice(-12)}`
   readonly #names = new Map<string, string>()
   #mayHaveChangedRights = false
+  #login: string | undefined
   #marker = { ledger: '', asOwner: false, sql: '' }
 
   constructor(options: pg.ClientConfig, lessons: Lessons, isMonitor: boolean) {
@@ -77,6 +81,15 @@ export class PgLink extends Wire implements Link<PgRequest>, Channel {
     if (this.begin(exchange)) batch.write()
   }
 
+  /** After SET SESSION AUTHORIZATION the ledger takes it for another login. */
+  get confined(): boolean {
+    return this.#mayHaveChangedRights && this.#sessionUser !== this.#login
+  }
+
+  get #sessionUser(): string | undefined {
+    return (this.parameters.get('session_authorization') as ParameterStatusMessage | undefined)?.parameterValue
+  }
+
   get asOwner(): boolean {
     return this.backend.isPlain && !this.#mayHaveChangedRights && !this.#lessons.needsDefiner
   }
@@ -103,6 +116,7 @@ export class PgLink extends Wire implements Link<PgRequest>, Channel {
 
   async identify(): Promise<Identity> {
     this.backend = await probes.identify(this.#ask, this.#lessons, this.client.processID, this.#tag, this.#isMonitor)
+    this.#login ??= this.#sessionUser
     return this.backend.identity
   }
 
@@ -182,8 +196,6 @@ export class PgLink extends Wire implements Link<PgRequest>, Channel {
 }
 
 function mayChangeRights({ statement: { kind, opaque }, text }: PgRequest): boolean {
-  return (
-    opaque === true ||
-    (kind === 'read' || kind === 'write' ? text.includes('set_config') : MAY_CHANGE_RIGHTS.test(text))
-  )
+  const mayHoldSetting = (kind !== 'read' && kind !== 'write') || MAY_HIDE_SETTING.test(text)
+  return opaque === true || (mayHoldSetting && MAY_CHANGE_RIGHTS.test(text))
 }

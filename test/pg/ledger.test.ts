@@ -176,6 +176,22 @@ describe('markers', () => {
     await waitUntil('the sweep', async () => (await stage.admin(left)) === '23 young')
   })
 
+  it.each([
+    'SET LOCAL ROLE tenant; INSERT INTO t DEFAULT VALUES',
+    "SELECT SET_CONFIG('role', 'tenant', true)",
+    'SET LOCAL SESSION AUTHORIZATION tenant',
+  ])('cost no replay after %s', async (become) => {
+    const [table, tenant, login] = ['t', 'tenant', 'boss'].map(uniqueName)
+    await stage.admin(`CREATE ROLE ${tenant}; CREATE TABLE ${table} (id serial)`)
+    const url = await stage.login(login, table)
+    await stage.admin(`ALTER ROLE ${login} SUPERUSER; ALTER TABLE ${table} OWNER TO ${tenant}`)
+    const client = await stage.client(url)
+    await client.query('BEGIN')
+    await client.query(become.replace('tenant', tenant).replace(' t ', ` ${table} `))
+    await client.query(`INSERT INTO ${table} DEFAULT VALUES RETURNING id`)
+    expect((await client.query('COMMIT')).command).toBe('COMMIT')
+  })
+
   it('are not trusted to be absent for a commit sent over an hour ago', async () => {
     const { pool, proxy, insert, tokens } = await stage.warm()
     const held = proxy.holdNextRequest(commitRequest)
