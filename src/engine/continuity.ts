@@ -107,6 +107,7 @@ export class Continuity<Q extends Request> {
     const { state, transaction } = this
     const { setting, acquires, releases, kind } = request.statement
     if (kind === 'write') this.#wroteAt = this.tether.line?.usedAt ?? 0
+    if (transaction && state.holds.size === 0) transaction.tookEveryHold = true
     if (acquires) state.acquire(acquires)
     const seen = reply.type === 'done' ? reply.holds : undefined
     if (seen) for (const name of seen) state.holds.add(name)
@@ -155,7 +156,12 @@ export class Continuity<Q extends Request> {
     const { loss, transaction, state } = this
     if (!this.#lossIsNew || !loss) return
     this.#lossIsNew = false
-    if (state.holds.size > 0) this.break(new StateLostError([...state.holds].join(' and '), loss.error))
+    if (state.holds.size > 0) {
+      const error = new StateLostError([...state.holds].join(' and '), loss.error)
+      // Running its code again, on another session, takes them all again.
+      if (transaction?.tookEveryHold) this.loseTransaction(error, loss)
+      this.break(error)
+    }
     if (!transaction) return
     // Replaying would defeat the limit that the operator set.
     if (this.#context.dialect.lossCause(loss.error) === 'expired') this.loseTransaction(loss.error)

@@ -35,6 +35,8 @@ export class Transaction<Q extends Request> {
   wrote = false
   /** It is read-only by now, so it cannot take a marker. */
   readOnly: boolean
+  /** The session held nothing when it began. */
+  tookEveryHold = false
   /** Part of it would survive a rollback. */
   irreversible = false
   /** The error that aborted it, while the caller carries on. */

@@ -182,6 +182,23 @@ describe('a client', () => {
     expect(client.getTransactionStatus()).toBe('I')
   })
 
+  it('lets pool.retry run again a transaction whose lock showed up after a function', async () => {
+    const { url, proxy } = await stage.proxied()
+    const pool = stage.pgPool(url)
+    const work = vi.fn(async () => {
+      const client = await pool.connect()
+      try {
+        for (const text of ['BEGIN', 'SELECT pg_advisory_xact_lock(2)', 'DO $$ BEGIN END $$']) await client.query(text)
+        if (work.mock.calls.length === 1) proxy.resetAll()
+        await client.query('COMMIT')
+      } finally {
+        client.release()
+      }
+    })
+    await pool.retry(work)
+    expect(work).toHaveBeenCalledTimes(2)
+  })
+
   it('gives up on a statement that kills its own connection every time', async () => {
     const pool = stage.pgPool()
     await pool.query(
