@@ -4,6 +4,7 @@ import type { Done, Refused, Request } from './dialect.js'
 import {
   CommitUnknownError,
   describeError,
+  FailoverError,
   ReplayMismatchError,
   StateLostError,
   TransactionLostError,
@@ -71,13 +72,13 @@ export class Continuity<Q extends Request> {
   /** One try at getting a line into the state that the caller believes in. Undefined if that line was lost too. */
   async prepare(call: Call<Q>): Promise<Line<Q> | undefined> {
     const { tether } = this
-    const { cluster, target } = this.#context
+    const { cluster } = this.#context
     if (this.#shouldRetire(call)) void tether.retire()
     const idle = tether.line
     if (idle && this.#shouldValidate(idle)) await tether.validate(idle)
     if (idle?.lost) return undefined
 
-    const line = tether.line ?? (await tether.connector.within(target, call.signal, (s) => tether.bare(target, s)))
+    const line = tether.line ?? (await this.#connect(call))
     await tether.guard(line, call.signal, async () => {
       await tether.evictThrough(line)
       if (this.#needsLedger(call) && !line.lost) await cluster.ledger.open(line)
@@ -185,6 +186,18 @@ export class Continuity<Q extends Request> {
     // After the call under way has been told.
     setImmediate(() => this.#owner.broke(error))
     return error
+  }
+
+  async #connect(call: Call<Q>): Promise<Line<Q>> {
+    const { tether } = this
+    const { dialect, target } = this.#context
+    try {
+      return await tether.connector.within(target, call.signal, (signal) => tether.bare(target, signal))
+    } catch (error) {
+      const isRefusal = !(error instanceof FailoverError || call.aborted) && call.job.type !== 'connect'
+      // A pool that we do not own must hear of it, to make a new client with a fresh password.
+      throw isRefusal && dialect.connectFault(error as Error) === 'fatal' ? this.break(error as Error) : error
+    }
   }
 
   #keepLasting({ lasting }: Transaction<Q>): void {

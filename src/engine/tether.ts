@@ -135,12 +135,37 @@ export class Tether<Q extends Request> {
       this.#idleCheck = setInterval(check, Math.min(idleLimit / 4, LONGEST_TIMER)).unref()
     }
     if (settings.maxLifetime > LONGEST_TIMER) return
-    const age = (): void => {
-      this.aged = true
-      this.#events.aged()
+    const age = async (): Promise<void> => {
+      const replaceable = await this.#letsUsIn(line)
+      if (this.line !== line) return
+      this.aged = replaceable
+      if (replaceable) this.#events.aged()
+      else this.#lifetime?.refresh()
     }
     // Jittered, so that connections opened together are not replaced together.
     this.#lifetime = setTimeout(age, settings.maxLifetime * (1 - Math.random() / 10)).unref()
+  }
+
+  /** A line outlives the password or token that opened it, and must not be given up if no other can be had. */
+  async #letsUsIn({ monitor }: Line<Q>): Promise<boolean> {
+    const { cluster, dialect, settings } = this.#context
+    const { identity } = monitor
+    if (!identity) return false
+    let trial: Line<Q> | undefined
+    const patience = Math.max(settings.heartbeat.interval * settings.heartbeat.misses, 4 * monitor.dialTime)
+    const timer = awakeTimeout(patience, () => trial?.drop(new Error('no answer')))
+    try {
+      trial = cluster.line({ monitor, identity }, dialect)
+      const opened = trial.link.open()
+      trial.link.keepProcessAlive(false)
+      await opened
+      return true
+    } catch {
+      return false
+    } finally {
+      timer.cancel()
+      void trial?.close()
+    }
   }
 
   #release(): Line<Q> | undefined {

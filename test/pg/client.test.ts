@@ -208,6 +208,21 @@ describe('a client', () => {
     expect(error).toMatchObject({ name: 'ReplayLimitError', code: '57P01', committed: false })
   })
 
+  it('keeps a socket past its lifetime once its password has expired, and ends with it', async () => {
+    const { url, proxy } = await stage.proxied()
+    const login = uniqueName('expiring')
+    const loginUrl = await stage.login(login, (await stage.table()).name, url)
+    const client = await stage.client(loginUrl, { failover: { maxLifetime: 1100 } })
+    await stage.admin(`ALTER ROLE ${login} PASSWORD 'another'`)
+    const { connections } = proxy.stats()
+    await waitUntil('two tries to replace it', () => proxy.stats().connections >= connections + 2)
+    await client.query('SELECT 1')
+    const told = once(client, 'error')
+    proxy.resetAll()
+    expect(await failure(client.query('SELECT 1'))).toMatchObject({ code: '28P01' })
+    expect((await told)[0]).toMatchObject({ code: '28P01' })
+  })
+
   it('ends the server-side work of a query that passes query_timeout', async () => {
     const { name, tokens } = await stage.table()
     const client = await stage.client()
