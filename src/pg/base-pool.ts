@@ -165,6 +165,7 @@ export class BasePool extends pg.Pool {
       endWatch?.()
       giveBack(error || session.broken)
     }
+    conduit.inSetUp = false
     conduit.onBroke = free
     client.release = (error) => {
       if (released) throw new Error('Release called on client which has already been released to the pool.')

@@ -37,6 +37,7 @@ export class Client extends pg.Client {
     super({ ...config.driverOptions(config.endpoints[0] as never), stream: undefined })
     const { connectionParameters } = this.#internals
     this[CONDUIT] = new Conduit(this, connectionParameters.query_timeout || 0)
+    this[CONDUIT].inSetUp = pooled !== undefined
     // pg's own timer would report a commit as failed and let it go on.
     connectionParameters.query_timeout = false
     this.#connectTimeout = (!pooled && typeof given === 'object' && given?.connectionTimeoutMillis) || 0

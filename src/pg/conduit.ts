@@ -11,7 +11,7 @@ import type { Message } from './exchange.js'
 import { QUERY_TIMEOUT } from './faults.js'
 import type { ClientInternals, Submittable } from './internals.js'
 import type { PgLink } from './link.js'
-import { fromQuery, fromSubmittable, type PgRequest } from './request.js'
+import { asSetUp, fromQuery, fromSubmittable, type PgRequest } from './request.js'
 
 /** How to run one query. */
 export interface Dispatch extends CallOptions {
@@ -32,6 +32,8 @@ export class Conduit implements SessionOwner<PgRequest> {
   session: Session<PgRequest> | undefined
   /** Set by our pool while the client is checked out. */
   onBroke: ((error: Error) => void) | undefined
+  /** Our pool has not lent it yet, so its queries come from the application's connection hooks. */
+  inSetUp = false
   readonly #client: EventEmitter & ClientInternals
   readonly #queryTimeout: number
   /** The text of each named statement, since a new socket has none of them. */
@@ -76,6 +78,11 @@ export class Conduit implements SessionOwner<PgRequest> {
     } catch (error) {
       process.nextTick(() => query.handleError(error as Error, connection))
       return
+    }
+    if (this.inSetUp) {
+      request = asSetUp(request)
+      // It belongs to the connection, and must not stop the borrower's function from running again.
+      dispatch.scope = undefined
     }
     this.#hasQueried = true
     dispatch.oneTrip ??= session.context.settings.oneTrip

@@ -121,6 +121,18 @@ describe('a client', () => {
     expect((await client.query(read, ['a'])).fields.map((field) => field.name)).toEqual(['token', 'note'])
   })
 
+  it("runs a connection hook's functions again on each new socket", async () => {
+    const { url, proxy } = await stage.proxied()
+    const setUp = uniqueName('set_up')
+    await stage.cluster.query(`CREATE FUNCTION ${setUp}() RETURNS void LANGUAGE sql AS 'SET search_path = tenant'`)
+    const pool = stage.pgPool(url, { onConnect: (client) => client.query(`SELECT ${setUp}()`) })
+    pool.on('connect', (client) => client.query("SELECT set_config('app.who', current_user, false)"))
+    const read = "SELECT current_setting('search_path') AS path, current_setting('app.who') AS who"
+    await pool.query(read)
+    proxy.resetAll()
+    expect((await pool.query(read)).rows).toEqual([{ path: 'tenant', who: 'app' }])
+  })
+
   it('keeps only the settings that committed, and any number of set_config calls', async () => {
     const { url, proxy } = await stage.proxied()
     const client = await stage.client(url)
