@@ -29,6 +29,8 @@ export class Continuity<Q extends Request> {
   loss: Loss | undefined
   /** A call is under way. It must learn its own fate before a loss is acted on. */
   busy = false
+  /** The present holder has run code that may have set something unseen, so age is no reason to replace the line. */
+  ranUnseenCode = false
   readonly #context: Context<Q>
   readonly #owner: SessionOwner<Q>
   #lossIsNew = false
@@ -46,7 +48,7 @@ export class Continuity<Q extends Request> {
       },
       aged: () => {
         const idleFor = performance.now() - (this.tether.line?.usedAt ?? 0)
-        if (!this.busy && this.#holdsNothing && idleFor > RECALLED_WITHIN) void this.tether.retire()
+        if (!this.busy && this.#isReplaceable && idleFor > RECALLED_WITHIN) void this.tether.retire()
       },
       idled: () => {
         if (!this.busy && this.#holdsNothing) void this.tether.retire()
@@ -57,6 +59,10 @@ export class Continuity<Q extends Request> {
 
   get #holdsNothing(): boolean {
     return this.transaction === undefined && this.state.holds.size === 0
+  }
+
+  get #isReplaceable(): boolean {
+    return this.#holdsNothing && !this.ranUnseenCode
   }
 
   /** The line, if the call can be sent on it at once. */
@@ -106,7 +112,8 @@ export class Continuity<Q extends Request> {
   /** Notes what a statement did to the session. */
   note(request: Q, reply: Done | Refused): void {
     const { state, transaction } = this
-    const { setting, acquires, releases, kind } = request.statement
+    const { setting, acquires, releases, kind, opaque } = request.statement
+    if (opaque && !setting) this.ranUnseenCode = true
     if (kind === 'write') this.#wroteAt = this.tether.line?.usedAt ?? 0
     if (transaction && state.holds.size === 0) transaction.tookEveryHold = true
     if (acquires) state.acquire(acquires)
@@ -220,7 +227,7 @@ export class Continuity<Q extends Request> {
 
   /** Not right after a write, when the caller may be about to ask for the id that it made. */
   #shouldRetire({ job }: Call<Q>): boolean {
-    if (!this.tether.aged || !this.#holdsNothing) return false
+    if (!this.tether.aged || !this.#isReplaceable) return false
     const statement = job.type === 'statement' ? job.request.statement : undefined
     if (statement?.recalls && this.#wroteAt > 0) return false
     const startsAfresh = job.type === 'begin' || statement?.kind === 'write' || statement?.kind === 'begin'

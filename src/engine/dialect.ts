@@ -111,6 +111,8 @@ export interface Refused {
 export interface Lost {
   readonly type: 'lost'
   readonly error: Error
+  /** Nothing of a stream has reached the caller, so it can be sent again like any other request. */
+  readonly unheard?: boolean | undefined
   /** As in `Done`, for the part that may have run. */
   readonly irreversible?: boolean | undefined
 }

@@ -160,7 +160,7 @@ export class Executor<Q extends Request> {
     if (unsafe) this.#committed(call)
     if (reply.type === 'lost') {
       if (unsafe) throw this.#committer.unknown('the statement cannot run in a transaction of ours', reply.error)
-      if (request.streams) throw reply.error
+      if (request.streams && !reply.unheard) throw reply.error
       call.resent = true
       return AGAIN
     }
@@ -246,7 +246,7 @@ export class Executor<Q extends Request> {
     }
     if (reply.irreversible) transaction.markIrreversible()
     if (reply.type === 'lost') {
-      if (!mayCommit && !request.streams) return AGAIN
+      if (!mayCommit && (!request.streams || reply.unheard)) return AGAIN
       transaction.forbidReplay('it used a cursor or a stream, which cannot be replayed')
       if (!mayCommit) throw reply.error
       const unknown = this.#committer.unknown('the statement can commit by itself', reply.error)

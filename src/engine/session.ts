@@ -87,6 +87,11 @@ export class Session<Q extends Request> {
     await new Promise((resolve) => this.#enqueue(new Call<Q>({ type: 'rollback' }, {}, resolve)))
   }
 
+  /** It is back in its pool, where no borrower can count on what an earlier one left behind. */
+  returned(): void {
+    this.#continuity.ranUnseenCode = false
+  }
+
   /** For a BEGIN that failed: some ORMs never give that connection back. */
   break(error: Error): void {
     this.#continuity.break(error)

@@ -163,6 +163,7 @@ export class BasePool extends pg.Pool {
       conduit.onBroke = undefined
       this.#resetting.delete(free)
       endWatch?.()
+      session.returned()
       giveBack(error || session.broken)
     }
     conduit.inSetUp = false

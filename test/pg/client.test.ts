@@ -1,5 +1,6 @@
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { inspect } from 'node:util'
 import plain from 'pg'
 import pg, { Client, Pool, withFailover } from 'ridethrough/pg'
@@ -218,6 +219,21 @@ describe('a client', () => {
     )
     const error = await failure(pool.query('SELECT die()'))
     expect(error).toMatchObject({ name: 'ReplayLimitError', code: '57P01', committed: false })
+  })
+
+  it('keeps a socket past its lifetime while its borrower may count on what a function set', async () => {
+    const pool = stage.pgPool(undefined, { max: 1, failover: { maxLifetime: 100 } })
+    const enter = uniqueName('enter')
+    await pool.query(
+      `CREATE FUNCTION ${enter}() RETURNS text LANGUAGE sql AS $$ SELECT set_config('app.t', 'a', false) $$`,
+    )
+    const tenant = async (target) => (await target.query("SELECT current_setting('app.t', true) AS t")).rows[0].t
+    const client = await pool.connect()
+    await client.query(`SELECT ${enter}()`)
+    await sleep(1500)
+    expect(await tenant(client)).toBe('a')
+    client.release()
+    await waitUntil('a new socket', async () => (await tenant(pool)) === null)
   })
 
   it('keeps a socket past its lifetime once its password has expired, and ends with it', async () => {
