@@ -1,6 +1,7 @@
 import type { Duration } from '../policy/duration.js'
 import { checkKeys, checkType, refuse } from '../policy/options.js'
 import type { Request } from './dialect.js'
+import { LONGEST_KEEP } from './options.js'
 import { type Borrow, parseMode, parseSlot, runTransaction, type Slot, type TransactionOptions } from './transactor.js'
 
 export interface JobProgress<Cursor> {
@@ -14,7 +15,7 @@ export interface JobProgress<Cursor> {
 export interface JobOptions<Cursor> extends Pick<TransactionOptions, 'isolation' | 'signal'> {
   /** Called after each commit. */
   readonly onProgress?: (progress: JobProgress<Cursor>) => void
-  /** How long the job is remembered after its latest batch. Default `failover.keepKeys`. */
+  /** How long the job is remembered after its latest batch. Default 3650 days, since one that is forgotten runs again. */
   readonly keep?: Duration
 }
 
@@ -35,7 +36,7 @@ export async function runJob<Q extends Request, Handle, Cursor>(
   checkKeys('job', options, ['onProgress', 'keep', 'isolation', 'signal'])
   checkType('job.onProgress', options.onProgress, 'function')
   const mode = parseMode('job', options)
-  const spec = parseSlot('job', "job()'s name", name, 'job.keep', options.keep)
+  const spec = parseSlot('job', "job()'s name", name, 'job.keep', options.keep ?? LONGEST_KEEP)
 
   const batch = async (handle: Handle, slot: Slot): Promise<JobProgress<Cursor>> => {
     const kept = (await slot.claim()) as JobProgress<Cursor> | undefined

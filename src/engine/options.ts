@@ -109,11 +109,11 @@ export function parseFailoverOptions(options: FailoverOptions = {}): Settings {
   })
 }
 
-const TEN_YEARS = 3650 * 86_400_000
+export const LONGEST_KEEP = 3650 * 86_400_000
 
 export function parseKeep(name: string, value: unknown): number {
   const millis = parseDuration(name, value, 1)
-  return millis <= TEN_YEARS ? millis : refuse(name, 'at most 3650d', value)
+  return millis <= LONGEST_KEEP ? millis : refuse(name, 'at most 3650d', value)
 }
 
 function parseLedger(ledger: FailoverOptions['ledger'] = {}): Settings['ledger'] {

@@ -52,7 +52,8 @@ export function describeKeys(driver: Driver) {
     })
 
     it('applies each batch of a 100,000-row job once, through lost replies, a crash and a failover', async () => {
-      const { pool, proxy } = await stage.warm()
+      // A job must outlast the keys, or one that is resumed late would start again.
+      const { pool, proxy } = await stage.warm({ failover: { keepKeys: 1 } })
       const table = uniqueName('prices')
       const digits = `(${Array.from({ length: 10 }, (_, digit) => `SELECT ${digit} AS d`).join(' UNION ALL ')})`
       await pool.query(`CREATE TABLE ${table} (id int PRIMARY KEY, raised int NOT NULL)`)
