@@ -52,6 +52,7 @@ export class BasePool extends driver.Pool {
     // mysql2's typings allow the promise wrapper here.
     if (!conduit) return void connection.release()
     conduit.onLoan = false
+    conduit.session.returned()
     if (!connection._pool) {
       const next = this._connectionQueue.shift()
       if (next) process.nextTick(() => this.#take(next))
@@ -165,7 +166,8 @@ export class BasePool extends driver.Pool {
     this._allConnections.push(connection)
     connection.connect((error) => {
       if (error) return callback(error)
-      this.emit('connection', connection)
+      // Its queries belong to the connection, and must not stop the borrower's function from running again.
+      connection[CONDUIT].using({ setsUp: true, scope: undefined }, () => this.emit('connection', connection))
       this.emit('acquire', connection)
       callback(null, connection)
     })

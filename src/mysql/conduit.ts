@@ -13,6 +13,7 @@ import { type Command, commands, type DriverConfig, type DriverConnection } from
 import type { MysqlLink } from './link.js'
 import { Past } from './past.js'
 import {
+  asSetUp,
   changeUserRequest,
   fromStatement,
   type MysqlRequest,
@@ -25,6 +26,8 @@ import {
 /** How to run one query. `brief` also says that its values have been copied. */
 export interface Dispatch extends CallOptions {
   readonly guard?: Guard | undefined
+  /** It comes from the pool's `connection` listener. */
+  readonly setsUp?: boolean
 }
 
 const COMMITS_IMPLICITLY = /^\s*(alter|create|drop|rename|truncate|lock|grant|revoke|analyze|optimize|flush)\b/i
@@ -128,8 +131,10 @@ export class Conduit implements SessionOwner<MysqlRequest> {
   #add(command: Command): Command {
     const connection = this.#connection
     const Class = command.constructor
-    if (command._rows)
-      this.#submit(command, fromStatement(command, connection, this.#past, this.#dispatch?.brief === true))
+    if (command._rows) {
+      const request = fromStatement(command, connection, this.#past, this.#dispatch?.brief === true)
+      this.#submit(command, this.#dispatch?.setsUp ? asSetUp(request) : request)
+    }
     // `execute` adds a cached Prepare before its own command, which prepares on whichever link it gets.
     else if (Class === commands.Prepare) command.useCache || this.#prepare(command)
     else if (Class === commands.Ping) this.#submit(command, PING)

@@ -32,11 +32,18 @@ export class Sender {
     this.#database = database
   }
 
-  send(request: MysqlRequest | undefined, plan: Plan, settle: (reply: Reply) => void): void {
+  send(request: MysqlRequest | undefined, plan: Plan, done: (reply: Reply) => void): void {
+    const settle = request?.streams ? this.#tellingIfHeard(done) : done
     const irreversible =
       request && this.#needsRollback(request, plan) && this.#storage.known(request.outline, this.#database)
     if (request && irreversible === false && !plan.begin && !plan.end) this.#call(request, plan, settle)
     else void this.#perform(request, plan, request ? irreversible : false).then(settle)
+  }
+
+  #tellingIfHeard(settle: (reply: Reply) => void): (reply: Reply) => void {
+    const link = this.#link
+    const before = link.relayed
+    return (reply) => settle(reply.type === 'lost' ? { ...reply, unheard: link.relayed === before } : reply)
   }
 
   /** Whether the engine counts on a rollback to undo this request. */

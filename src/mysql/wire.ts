@@ -47,6 +47,8 @@ let abandoned = 0
 export abstract class Wire {
   onLost: ((error: Error) => void) | undefined
   connection!: DriverConnection
+  /** How many results have begun to reach a stream. */
+  relayed = 0
   readonly #config: DriverConfig
   #lost: Error | undefined
   #settle: ((outcome: Outcome) => void) | undefined
@@ -174,7 +176,10 @@ export abstract class Wire {
     let failure: Error | undefined
     this.#streaming = true
     audience._connection = this as unknown as DriverConnection
-    command.on('fields', (...args) => audience.emit('fields', ...args))
+    command.on('fields', (...args) => {
+      this.relayed++
+      audience.emit('fields', ...args)
+    })
     command.on('result', (...args) => audience.emit('result', ...args))
     command.on('error', (error) => {
       failure = error

@@ -147,6 +147,25 @@ describe('streams', () => {
     expect(await firstValue(connection, 'SELECT 1')).toBe(1)
   })
 
+  it('start again when their socket is lost before the first row', async () => {
+    const { connection, proxy } = await stage.linked()
+    // Under TLS the proxy cannot see which request this is.
+    const streamed = async () => {
+      await connection.query('DO 1')
+      const held = proxy.holdNextRequest((bytes) => bytes.length > 2000)
+      const rows = connection.connection
+        .query(`SELECT 1 AS n -- ${'x'.repeat(2000)}`)
+        .stream()
+        .toArray()
+      ;(await held).reset()
+      return rows
+    }
+    expect(await streamed()).toEqual([{ n: 1 }])
+    await connection.beginTransaction()
+    expect(await streamed()).toEqual([{ n: 1 }])
+    await connection.commit()
+  })
+
   it('load a local file', async () => {
     const { connection, name, tokens } = await stage.linked()
     const infileStreamFactory = () => Readable.from([Buffer.from('a\nb\n')])

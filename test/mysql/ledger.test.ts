@@ -105,6 +105,16 @@ describe('the traps', () => {
     expect(await tokens()).toEqual(['a'])
   })
 
+  it('does not take a transaction for read-only once a second BEGIN has replaced it', async () => {
+    const { connection, proxy, name, tokens } = await stage.linked()
+    await stage.admin(`CREATE FUNCTION ${name}_f() RETURNS INT DETERMINISTIC
+      BEGIN INSERT INTO ${name} VALUES ('a'); RETURN 1; END`)
+    for (const sql of ['START TRANSACTION READ ONLY', 'BEGIN', `SELECT ${name}_f()`]) await connection.query(sql)
+    void proxy.holdNextRequest(commitRequest).then((held) => held.reset())
+    expect(await failure(connection.commit())).toMatchObject({ committed: false })
+    expect(await tokens()).toEqual([])
+  })
+
   it('refuses DDL in pool.transaction, and owns up to a procedure that commits it', async () => {
     const { pool, name, insert, tokens } = await stage.warm()
     await stage.cluster.query(`CREATE PROCEDURE ${name}() COMMIT`)

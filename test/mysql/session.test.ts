@@ -39,6 +39,22 @@ describe('a session', () => {
     expect(await firstValue(connection, 'SELECT CONNECTION_ID()')).toBe(connection.threadId)
   })
 
+  it("runs a connection hook's procedures and variables again on each new socket", async () => {
+    const [{ url, proxy }, setUp] = [await stage.proxied(), uniqueName('set_up')]
+    await stage.cluster.query(`CREATE PROCEDURE ${setUp}() SET @tenant = 'a'`)
+    const pool = stage.realPool(url)
+    pool.on('connection', (connection) => {
+      connection.query(`CALL ${setUp}()`)
+      connection.query('SET @who = (SELECT CURRENT_USER())')
+    })
+    void proxy.dropNextReply(setUp)
+    const connection = await pool.getConnection()
+    const state = () => firstValue(connection, "SELECT CONCAT(@tenant, ' ', @who)")
+    expect(await state()).toBe('a app@127.0.0.1')
+    proxy.resetAll()
+    expect(await state()).toBe('a app@127.0.0.1')
+  })
+
   it('replays each statement under the settings of its own time', async () => {
     const { connection, name, tokens, cut } = await stage.linked()
     await connection.query("SET @token = 'a'")
