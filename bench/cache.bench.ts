@@ -16,9 +16,7 @@ const WORKS: Work[] = [
   { name: 'Memory hit, 200 B', tier: 'memory', inFlight: 1, rows: 1, keys: 1000 },
   { name: 'Memory hit, 100 KB', tier: 'memory', inFlight: 1, rows: 500, keys: 200 },
   { name: 'Redis hit, 200 B', tier: 'redis', inFlight: 100, rows: 1, keys: 1000 },
-  { name: 'Redis hit, 100 KB, read lately', tier: 'redis', inFlight: 100, rows: 500, keys: 200 },
-  // More than ridethrough remembers, so that each read is parsed.
-  { name: 'Redis hit, 100 KB, not read lately', tier: 'redis', inFlight: 100, rows: 500, keys: 500 },
+  { name: 'Redis hit, 100 KB', tier: 'redis', inFlight: 100, rows: 500, keys: 200 },
   { name: 'Miss, 200 B', tier: 'redis', inFlight: 100, rows: 1, keys: 0 },
   { name: 'Miss, 100 KB', tier: 'redis', inFlight: 100, rows: 500, keys: 0 },
 ]

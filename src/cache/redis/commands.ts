@@ -6,8 +6,7 @@ import { loadIoredis } from './clients.js'
 import type { Script } from './scripts.js'
 
 /** Small enough that Redis works on one batch while this process handles the reply to the one before. */
-const READ_BATCH = 50
-const SCRIPT_BATCH = 34
+const BATCH_CALLS = 34
 const BATCH_CHARACTERS = 256 * 1024
 
 export type Argument = string | number
@@ -112,8 +111,7 @@ export class Commands {
   }
 
   #complete(batch: Batch, reply: Reply): void {
-    const size = batch.script ? SCRIPT_BATCH : READ_BATCH
-    if (batch.replies.push(reply) >= size || batch.characters >= BATCH_CHARACTERS) this.#flush()
+    if (batch.replies.push(reply) >= BATCH_CALLS || batch.characters >= BATCH_CHARACTERS) this.#flush()
   }
 
   #flush(): void {

@@ -15,8 +15,16 @@ export interface Script {
   readonly sha: string
 }
 
-/** Wraps `body` in a loop, so that one call serves a whole batch. */
-function script(keys: readonly string[], args: readonly string[], body: string): Script {
+/**
+ * Wraps `body` in a loop, so that one call serves a whole batch. Each command from Lua costs about as much as its work,
+ * so what can be asked of the whole batch at once goes `before` or `after` the loop.
+ */
+function script(
+  keys: readonly string[],
+  args: readonly string[],
+  body: string,
+  { before = '', after = '' } = {},
+): Script {
   const values = [...keys.map((_, i) => `KEYS[k+${i + 1}]`), ...args.map((_, i) => `ARGV[a+${i + 1}]`)]
   const source = `
 local channel, sender, leaseTtl = ARGV[1], ARGV[2], ARGV[3]
@@ -24,8 +32,12 @@ local function clock()
   local time = redis.call('TIME')
   return time[1] * 1000 + time[2] / 1000
 end
-local function holds(lease, token)
-  local held = redis.pcall('GET', lease)
+local function column(place)
+  local keys = {}
+  for i = 1, #KEYS / ${keys.length} do keys[i] = KEYS[(i - 1) * ${keys.length} + place] end
+  return unpack(keys)
+end
+local function holds(held, token)
   return held == token or held == token .. '+', held ~= token
 end
 local function enrol(members, now, pledgedUntil)
@@ -33,13 +45,15 @@ local function enrol(members, now, pledgedUntil)
   redis.call('ZREMRANGEBYSCORE', members, '-inf', now - ${MEMBER_TTL})
   redis.call('ZADD', members, math.max(now - 1, tonumber(pledgedUntil), tonumber(redis.call('ZSCORE', members, sender)) or 0), sender)
 end
-local function run(${[...keys, ...args].join(', ')})${body}
+${before}
+local function run(row, ${[...keys, ...args].join(', ')})${body}
 end
 local replies = {}
 for i = 0, #KEYS / ${keys.length} - 1 do
   local k, a = i * ${keys.length}, 3 + i * ${args.length}
-  replies[i + 1] = run(${values.join(', ')})
+  replies[i + 1] = run(i + 1, ${values.join(', ')})
 end
+${after}
 return replies`
   return { source, sha: createHash('sha1').update(source).digest('hex') }
 }
@@ -52,7 +66,7 @@ export const SCRIPTS = {
     ['value', 'lease'],
     ['token', 'seen'],
     `
-  local head = redis.pcall('GETRANGE', value, 0, 40)
+  local head = anyValue and redis.pcall('GETRANGE', value, 0, 40)
   local id = type(head) == 'string' and string.match(head, '^%["${FORMAT}","([0-9a-z]+)"')
   if id and id ~= seen then return 1 end
   if redis.call('SET', lease, token, 'NX', 'PX', leaseTtl) then return 0 end
@@ -64,29 +78,34 @@ export const SCRIPTS = {
   if held == '!' then return 3 end
   if string.sub(held, -1) ~= '+' then redis.call('APPEND', lease, '+') end
   return 2`,
+    { before: `local anyValue = redis.call('EXISTS', column(1)) > 0` },
   ),
   renew: script(
     ['lease'],
     ['token'],
     `
-  return holds(lease, token) and redis.call('PEXPIRE', lease, leaseTtl) or 0`,
+  return holds(redis.pcall('GET', lease), token) and redis.call('PEXPIRE', lease, leaseTtl) or 0`,
   ),
   store: script(
     ['value', 'lease'],
     ['token', 'ttl', 'text'],
     `
-  local held, awaited = holds(lease, token)
+  local held, awaited = holds(leases[row], token)
   if not held then return 0 end
   if ttl == '' then redis.call('SET', value, text) else redis.call('SET', value, text, 'PX', ttl) end
-  redis.call('DEL', lease)
+  ended[#ended + 1] = lease
   if awaited then redis.call('PUBLISH', channel, sender .. '${WAKE}' .. lease) end
   return 1`,
+    {
+      before: `local leases, ended = redis.call('MGET', column(2)), {}`,
+      after: `if #ended > 0 then redis.call('DEL', unpack(ended)) end`,
+    },
   ),
   release: script(
     ['lease'],
     ['token', 'failedFor'],
     `
-  local held, awaited = holds(lease, token)
+  local held, awaited = holds(redis.pcall('GET', lease), token)
   if not held then return 0 end
   redis.call('DEL', lease)
   if failedFor ~= '0' then redis.call('SET', lease, '!', 'PX', failedFor) end
