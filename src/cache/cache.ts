@@ -48,7 +48,7 @@ export class Cache extends Namespace {
   async ready(): Promise<void> {
     await this.#core.redis?.started()
     if (this.#core.closed) throw new CacheClosedError()
-    for (const { cause } of this.#core.redis?.shards ?? []) if (cause) throw cause
+    for (const { breaker } of this.#core.redis?.shards ?? []) if (breaker.cause) throw breaker.cause
   }
 
   /** Resolves with true once Redis has confirmed every invalidation of this process, or with false at the timeout. */
@@ -87,7 +87,7 @@ export class Cache extends Namespace {
     await this.#core.redis?.started()
     const readings = await Promise.all(
       (this.#core.redis?.shards ?? []).map(async (shard): Promise<NodeHealth> => {
-        const { node } = shard
+        const { node } = shard.breaker
         try {
           return { node, health: await readRedisHealth(shard, this.#lastHealth.get(node)), error: undefined }
         } catch (error) {

@@ -62,7 +62,7 @@ export class RedisTier {
   /** Resolves when each shard's first attempt to connect has ended. */
   async started(): Promise<void> {
     await this.#topology.mapping
-    await Promise.all(this.shards.map((shard) => shard.starting))
+    await Promise.all(this.shards.map((shard) => shard.breaker.starting))
   }
 
   close(): Promise<void> {
@@ -141,7 +141,7 @@ export class RedisTier {
     const keys = [this.#keys.ofShard(RATE_ANCHOR, 'rate'), this.#keys.ofShard(RATE_ANCHOR, 'members')] as const
     const shard = this.#topology.shardOf(keys[0])
     const args = [wanted, spare, perSecond, burst, fleetSize, idle, shard.timeIn(pledge)]
-    const granted = shard.commands?.run(SCRIPTS.takePermits, keys, args)
+    const granted = shard.breaker.commands?.run(SCRIPTS.takePermits, keys, args)
     return Promise.resolve(granted as Promise<number | undefined> | undefined)
   }
 
@@ -177,14 +177,14 @@ export class RedisTier {
   /** Calls `use` with the shard's commands, or without if it is away or has yet to apply an invalidation of ours. */
   #reach(key: string, kind: Kind, id: string, use: (commands: Commands | undefined, shard: Shard) => void): void {
     const shard = this.#topology.shardOf(key)
-    const starting = this.#topology.mapping ?? shard.starting
+    const starting = this.#topology.mapping ?? shard.breaker.starting
     if (starting) {
       void starting.then(() => this.#reach(key, kind, id, use))
       return
     }
     const permitted = shard.outbox.size === 0 || shard.outbox.permits(`${kind}${id}`)
-    if (typeof permitted === 'boolean') use(permitted ? shard.commands : undefined, shard)
-    else void permitted.then((arrived) => use(arrived ? shard.commands : undefined, shard))
+    if (typeof permitted === 'boolean') use(permitted ? shard.breaker.commands : undefined, shard)
+    else void permitted.then((arrived) => use(arrived ? shard.breaker.commands : undefined, shard))
   }
 
   #onMessage(shard: Shard, message: string): void {

@@ -2,18 +2,19 @@ import type { Redis } from 'ioredis'
 import { backoff } from '../../policy/backoff.js'
 import { formatDuration } from '../../policy/duration.js'
 import { RedisUnavailableError } from '../errors.js'
-import type { BreakerState, NodeStats, Reporter } from '../events.js'
+import type { NodeStats, Reporter } from '../events.js'
 import type { Fleet } from '../fleet.js'
-import { ALL, KEY, type Target } from '../names.js'
+import { ALL, type Target } from '../names.js'
 import type { RedisClient, Settings } from '../options.js'
+import { Breaker } from './breaker.js'
 import { describeNode } from './clients.js'
 import { Coherence } from './coherence.js'
-import type { Argument, Commands } from './commands.js'
+import type { Argument } from './commands.js'
+import { Invalidator } from './invalidator.js'
 import { type Keys, RATE_ANCHOR } from './keys.js'
 import { Link } from './link.js'
 import { Outbox } from './outbox.js'
-import { MAX_HISTORY, SCRIPTS } from './scripts.js'
-import { sweep } from './sweep.js'
+import { SCRIPTS } from './scripts.js'
 
 const RECONNECT = backoff({ base: 50, cap: 1000, jitter: 'equal' })
 /** Replies that say this node is no longer the one to talk to, or must be set up again. */
@@ -34,25 +35,18 @@ export interface ShardContext {
   onDoubt(): void
 }
 
-/** One primary's part of the keys, through every reconnection and failover. Its breaker is open unless `commands` is set. */
+/** Keeps one primary's part of the keys connected and in step, through every reconnection and failover. */
 export class Shard {
   readonly coherence: Coherence
   readonly outbox = new Outbox((target, token) => this.#apply(target, token))
-  commands: Commands | undefined
-  /** Until the first attempt to connect has ended. Calls wait for it, or every process would load for itself at start-up. */
-  starting: Promise<void> | undefined
-  cause: Error | undefined
-  node = 'cluster'
+  readonly breaker: Breaker
+  readonly #invalidator: Invalidator
   readonly #anchor: string
   readonly #context: ShardContext
   #template: Redis | undefined
   #link: Link | undefined
-  #reported: BreakerState | undefined
-  #endStart!: () => void
   #retries = 0
   #retryTimer: NodeJS.Timeout | undefined
-  #errorReportedAt = -Infinity
-  #historyFull = false
   /** The node's clock less `performance.now`, as of the last beat. It errs on the early side. */
   #clockOffset = -Infinity
 
@@ -60,15 +54,14 @@ export class Shard {
     this.#anchor = anchor
     this.#context = context
     this.coherence = new Coherence(context.settings.heartbeat)
-    this.starting = new Promise((resolve) => {
-      this.#endStart = resolve
-    })
+    this.breaker = new Breaker(context.reporter)
+    this.#invalidator = new Invalidator(anchor, context.keys, context.clustered)
   }
 
   stats(): NodeStats {
     return {
-      node: this.node,
-      breaker: this.commands ? 'closed' : 'open',
+      node: this.breaker.node,
+      breaker: this.breaker.state,
       coherent: this.coherence.coherent,
       pendingInvalidations: this.outbox.size,
     }
@@ -81,30 +74,21 @@ export class Shard {
 
   /** For the health reading. */
   async call(command: string, ...args: Argument[]): Promise<unknown> {
-    const reply = await this.commands?.inquire(command, ...args)
-    if (reply === undefined) throw this.cause ?? new RedisUnavailableError(this.node, `${command} was not answered`)
+    const reply = await this.breaker.commands?.inquire(command, ...args)
+    if (reply === undefined)
+      throw this.breaker.cause ?? new RedisUnavailableError(this.breaker.node, `${command} was not answered`)
     return reply
   }
 
   pointAt(client: RedisClient): void {
     const template = client as Redis
     const node = describeNode(template)
-    if (this.#template && node === this.node) return
+    if (this.#template && node === this.breaker.node) return
     this.#link?.fail(`replaced by ${node}`)
     clearTimeout(this.#retryTimer)
     this.#template = template
-    this.node = node
+    this.breaker.node = node
     void this.#connect(template)
-  }
-
-  /** Opens the breaker. */
-  suspend(problem: unknown): void {
-    this.commands = undefined
-    this.cause = new RedisUnavailableError(this.node, problem)
-    // The cache works on without Redis, so a wrong password could go unnoticed for a long time.
-    if (!this.#reported && /WRONGPASS|NOAUTH|NOPERM|certificate/.test(this.cause.message))
-      process.emitWarning(this.cause)
-    this.#report('open')
   }
 
   /** Renews trust, membership and the journal's mark. A timely answer is also what closes the breaker. */
@@ -123,25 +107,23 @@ export class Shard {
     if (reply === undefined || link !== this.#link) return false
     const [at, birth, size, formerEnd, givenAt, until] = (reply as unknown[]).map(Number) as BeatReply
     this.#clockOffset = at - performance.now()
-    if (birth !== coherence.birth) this.#historyFull = false
+    if (birth !== coherence.birth) this.#invalidator.historyFull = false
     this.#replay(coherence.confirmed({ at, position }, birth, formerEnd))
     this.#retries = 0
-    this.commands = link.commands
-    this.cause = undefined
     fleet.counted(size)
+    this.breaker.close(link.commands)
     fleet.obey({ givenAt, until })
-    this.#report('closed')
     void this.outbox.resend()
     return true
   }
 
   async close(): Promise<void> {
-    const { commands } = this
+    const { commands } = this.breaker
     const link = this.#link
-    this.#link = this.commands = undefined
+    this.#link = undefined
     clearTimeout(this.#retryTimer)
     this.coherence.close()
-    this.#finishStart()
+    this.breaker.retire()
     await commands?.run(SCRIPTS.leave, [this.#markKey(), this.#key('members')], [])
     link?.close()
   }
@@ -165,7 +147,7 @@ export class Shard {
       onMessage: whileCurrent((message) => this.#context.onMessage(this, message)),
       onStall: whileCurrent(() => {
         this.#context.reporter.counters.redisErrors++
-        this.suspend(`no answer within ${formatDuration(settings.redisTimeout)}`)
+        this.breaker.open(`no answer within ${formatDuration(settings.redisTimeout)}`)
         this.#context.onDoubt()
       }),
       onRefusal: whileCurrent((error) => this.#onRefusal(error)),
@@ -185,7 +167,7 @@ export class Shard {
     this.coherence.rejoin(missed !== null)
     if (!emptied) this.#replay(this.coherence.journal.between(mark, position))
     for (const target of missed ?? []) this.#context.onMissed(target)
-    this.#historyFull = false
+    this.#invalidator.historyFull = false
     await this.beat()
   }
 
@@ -201,49 +183,20 @@ export class Shard {
     this.#link = undefined
     this.#retryTimer = setTimeout(() => void this.#connect(template), RECONNECT.delay(++this.#retries))
     this.#context.onDoubt()
-    this.suspend(problem)
+    this.breaker.open(problem)
   }
 
   #onRefusal(error: Error): void {
-    const { reporter } = this.#context
-    reporter.counters.redisErrors++
+    this.#context.reporter.counters.redisErrors++
     if (/^(MOVED|CLUSTERDOWN)/.test(error.message)) this.#context.onDoubt()
-    if (!this.commands || FATAL_REPLY.test(error.message)) {
-      this.#link?.fail(error)
-    } else if (performance.now() - this.#errorReportedAt >= 1000) {
-      this.#errorReportedAt = performance.now()
-      reporter.emit('redisError', { node: this.node, error: new RedisUnavailableError(this.node, error) })
-    }
-  }
-
-  #finishStart(): void {
-    this.starting = undefined
-    this.#endStart()
-  }
-
-  #report(state: BreakerState): void {
-    this.#finishStart()
-    if (state === this.#reported) return
-    this.#reported = state
-    this.#context.reporter.emit('breaker', { node: this.node, state, cause: this.cause })
+    if (!this.breaker.commands || FATAL_REPLY.test(error.message)) this.#link?.fail(error)
+    else this.breaker.tolerate(error)
   }
 
   async #apply(target: Target, token: string): Promise<boolean> {
-    if (this.starting) await this.starting
-    const { commands } = this
-    if (!commands) return false
-    const { keys, clustered } = this.#context
-    const name = target.slice(1)
-    if (target[0] === ALL && !(await sweep(commands, keys, name, clustered))) return false
-    if (!this.#historyFull) {
-      void commands.run(SCRIPTS.record, [this.#key('history')], [target]).then((length) => {
-        if (length === MAX_HISTORY) this.#historyFull = true
-      })
-    }
-    // After a sweep only the message is left to send, and any key of this shard will carry it.
-    const main = target[0] === ALL ? this.#key('none') : target[0] === KEY ? keys.value(name) : keys.tag(name)
-    const lease = target[0] === KEY ? keys.lease(name) : main
-    if ((await commands.run(SCRIPTS.invalidate, [main, lease], [target, token])) !== 1) return false
+    if (this.breaker.starting) await this.breaker.starting
+    const { commands } = this.breaker
+    if (!commands || !(await this.#invalidator.apply(commands, target, token))) return false
     this.coherence.journal.add(target)
     return true
   }

@@ -98,11 +98,11 @@ export class Topology {
     }
     scout.disconnect()
     this.#scout = undefined
-    if (this.shards.some((shard) => !shard.commands && !shard.starting)) this.refresh()
+    if (this.shards.some((shard) => !shard.breaker.commands && !shard.breaker.starting)) this.refresh()
   }
 
   #doWithoutMap(problem: unknown): void {
-    this.#first.suspend(problem)
+    this.#first.breaker.open(problem)
     this.#endMapping?.()
   }
 
