@@ -41,9 +41,14 @@ export async function storm(deployment: Deployment, workers: readonly Worker[], 
     const node = await victim()
     const heal = () => (fault === 'freeze' ? node.thaw() : node.restart())
     if (fault === 'kill') {
-      await Promise.all(PROBES.map((key) => writer.call('set', key, 'old')))
+      // A sentinel that is late with news of the last failover makes its clients reconnect, so a write may be pending.
+      await waitUntil('the probes to be set', async () => {
+        const results = await Promise.all(PROBES.map((key) => writer.call('set', key, 'old')))
+        return !results.some(({ pending }) => pending)
+      })
       await loseWritesFromNow(deployment, node)
       await deleteProbes()
+      await writer.call('synced')
     }
     const began = performance.now()
     await node[fault]()
