@@ -73,6 +73,10 @@ function parseBackends(file: TextFile): Section[] {
     const words = split(line)
     const [keyword = '', name = ''] = words
     const where = `${file.name}:${index + 1}`
+    // The options on the next line would otherwise be passed over, and their defaults used.
+    if (section && /^(default-)?server/.test(keyword) && /^[^#]*\s\\\s*$/.test(line)) {
+      throw new ConfigError(`${where}: HAProxy cannot continue a line with a backslash. Join the lines`)
+    }
     if (keyword === 'defaults' || keyword === 'listen' || keyword === 'backend') {
       const from = words.indexOf('from')
       const implied = keyword === 'defaults' ? undefined : lastDefaults

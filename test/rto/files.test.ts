@@ -179,6 +179,7 @@ describe('HAProxy', () => {
       /cfg:6: inter is 2 here but 1 at/,
     ],
     ['listen pg\n option httpchk {{ path }}\n server a a:1 check rise {{ n }}', /cfg:3: rise is a template/],
+    [writer('default-server inter 3s \\', 'rise 5', 'server a a:1 check'), /cfg:3: HAProxy cannot continue a line/],
     [writer('server a a:1'), /has `check`/],
     ['backend web\n mode http\n option httpchk GET /\n server a a:1 check', /has no backend whose servers/],
   ])('names what it cannot settle (%#)', async (text, message) => {

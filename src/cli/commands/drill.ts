@@ -22,7 +22,7 @@ Runs audited writes through a failover, and reports what an application would ha
   --fault NAME     ${PATRONI_FAULTS.join(', ')}. Default: kill
   --runs N         repeat it, each time on a new cluster
   --url URL        write to a scratch table in your own PostgreSQL or MySQL while you cause the failover
-  --duration T     write for this long. Default: until 5s after the first failover, or Ctrl-C, or 10m
+  --duration T     write for this long. Default: until 5s after the last failover, or Ctrl-C, or 10m
 
 The cluster's timings, as for \`rto\`. The lab runs with them (default: fast); for --url they set the pool's deadline:
 ${CLUSTER_HELP}

@@ -49,7 +49,8 @@ export function triple({ best, average, worst }: Range, format: (value: number) 
 }
 
 const whole = (value: number): string => String(Math.round(value))
-const tenths = (value: number): string => value.toFixed(1)
+/** Half up, as the budget is. `toFixed` alone would show a worst case of 22.45 as 22.4. */
+const tenths = (value: number): string => (Math.round(value * 10) / 10).toFixed(1)
 const percent = (share: number): string => `${Math.round(share * 100)}%`
 
 function settingText(name: SettingName, value: number): string {
