@@ -1,4 +1,13 @@
-import type { WorkloadLog } from './workload.js'
+import type { Order } from './workload.js'
+
+/** Times are in milliseconds, all on one clock. */
+export type TimedCall = Pick<Order, 'startedAt' | 'endedAt' | 'outcome'>
+
+interface CallLog {
+  readonly orders: Iterable<TimedCall>
+  readonly startedAt: number
+  readonly endedAt: number
+}
 
 /** The orders that ended in one step of time. Latencies are in milliseconds, and null if none was acknowledged. */
 export interface Sample {
@@ -19,9 +28,9 @@ export function median(values: readonly number[]): number | undefined {
 }
 
 /** Throughput and latency over time. The step grows with the run, so that a long one is no larger. */
-export function timeSeries({ orders, startedAt, endedAt }: WorkloadLog): Sample[] {
+export function timeSeries({ orders, startedAt, endedAt }: CallLog, shortestStep: number = SHORTEST_STEP): Sample[] {
   const duration = Math.max(1, endedAt - startedAt)
-  const step = SHORTEST_STEP * Math.ceil(duration / SHORTEST_STEP / MAX_SAMPLES)
+  const step = shortestStep * Math.ceil(duration / shortestStep / MAX_SAMPLES)
   const steps = Array.from({ length: Math.ceil(duration / step) }, () => ({ latencies: [] as number[], errors: 0 }))
   for (const order of orders) {
     if (order.endedAt === undefined) continue

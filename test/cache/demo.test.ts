@@ -14,6 +14,9 @@ it('shows an avalanche reaching PostgreSQL on the unprotected side only', async 
   expect(unprotected.mostQueriesAtOnce).toBeGreaterThan(result.origin.concurrency)
   expect(ridethrough.mostQueriesAtOnce).toBeLessThanOrEqual(result.origin.concurrency)
   expect(ridethrough.queries).toBeGreaterThan(0)
+  const charted = result.series.unprotected.slice(0, -1).reduce((sum, { perSecond }) => sum + perSecond / 2, 0)
+  expect(charted).toBeGreaterThan(result.origin.concurrency)
+  expect(charted).toBeLessThanOrEqual(unprotected.queries)
   expect(toText(cacheReport(result))).toMatch(/unprotected +\d+[\s\S]*ridethrough kept to 500/)
 })
 

@@ -2,6 +2,7 @@ import { pathToFileURL } from 'node:url'
 import { type Browser, chromium } from 'playwright-core'
 import { afterAll, beforeAll, expect, it } from 'vitest'
 import * as rto from '../../src/cli/commands/rto.js'
+import * as socketDemo from '../../src/cli/demos/socket.js'
 import { toHtml } from '../../src/cli/report/html.js'
 import { programPath } from '../../src/lab/programs.js'
 import { runCommand, scratchFile, scratchPath } from './support.js'
@@ -48,6 +49,17 @@ it("draws rto's phases from one file, with no other request", async () => {
   expect(await page.locator('table').first().innerText()).toContain('17 / 22 / 29')
 })
 
+it("draws the socket demo's outage, and accounts for every reading", async () => {
+  const { stdout } = await runCommand(socketDemo, '--interval', '100ms', '--json', '--html', scratchPath('socket.html'))
+  const { sent, acknowledged, series } = JSON.parse(stdout)
+  expect(acknowledged).toBe(sent)
+  // Readings waited while the server was down, which is for longer than an interval.
+  expect(Math.max(...series.map(({ worstLatency }) => worstLatency))).toBeGreaterThan(100)
+  const { charts } = await open(scratchPath('socket.html'))
+  expect(charts.map(({ marks }) => marks > 50)).toEqual([true, true])
+  expect(charts[0]?.datasets[0]?.data).toHaveLength(series.length - 1)
+})
+
 it('draws throughput and latency with the fault marked, and keeps all text as text', async () => {
   const text = `</script></title><img src=x onerror="document.title='run'"> "&amp;' <!--`
   const points = [0, 1, 2, 3].map((at) => ({ at, perSecond: at === 2 ? 0 : 200, latency: at === 2 ? null : 10 ** at }))
@@ -56,7 +68,11 @@ it('draws throughput and latency with the fault marked, and keeps all text as te
     table: [[text], [text]],
     lines: [text],
     bars: [{ label: text, parts: [{ label: text, seconds: 2 }] }],
-    timeline: { series: [{ label: text, points }], marks: [{ label: text, at: 1.5 }] },
+    timeline: {
+      axes: { perSecond: text, latency: text },
+      series: [{ label: text, points }],
+      marks: [{ label: text, at: 1.5 }],
+    },
   }
   const { page, charts } = await open(scratchFile('text.html', toHtml({ title: text, sections: [section] })))
   expect(await page.locator('h1, h2, th, td, p').allTextContents()).toEqual(Array(5).fill(text))

@@ -1,4 +1,6 @@
+import type { Sample } from '../../drill/series.js'
 import type { Report, Section } from '../report/report.js'
+import { timeline } from '../report/timeline.js'
 import type { Tally } from './cache-traffic.js'
 
 export const SIDES = ['unprotected', 'ridethrough'] as const
@@ -11,6 +13,8 @@ export interface Outcome extends Tally {
 
 export interface Phase extends Readonly<Record<(typeof SIDES)[number], Outcome>> {
   readonly fault: string
+  /** Milliseconds since the traffic began. */
+  readonly at: number
 }
 
 /** What `--json` prints. */
@@ -21,6 +25,8 @@ export interface CacheDemoResult {
   readonly origin: { readonly concurrency: number; readonly perSecond: number }
   readonly clean: boolean
   readonly phases: readonly Phase[]
+  /** `perSecond` counts queries, and the latencies are those of calls. */
+  readonly series: Readonly<Record<(typeof SIDES)[number], readonly Sample[]>>
 }
 
 function phaseSection(phase: Phase): Section {
@@ -35,17 +41,26 @@ function phaseSection(phase: Phase): Section {
   }
 }
 
-export function cacheReport({ callsPerSecond, keys, queryTime, origin, clean, phases }: CacheDemoResult): Report {
-  const bars = SIDES.map((side) => ({
-    label: side,
-    parts: phases.map((phase) => ({ label: phase.fault, seconds: phase[side].queryTime / 1000 })),
-  }))
+export function cacheReport({
+  callsPerSecond,
+  keys,
+  queryTime,
+  origin,
+  clean,
+  phases,
+  series,
+}: CacheDemoResult): Report {
+  const overTime = timeline(
+    SIDES.map((name) => ({ name, series: series[name] })),
+    phases.map(({ at, fault }) => ({ at, event: fault })),
+    { perSecond: 'queries a second', latency: 'slowest call, ms' },
+  )
   const limits = `${origin.perSecond} queries a second and ${origin.concurrency} at once`
   return {
     title: `${callsPerSecond} reads a second over ${keys} keys for each cache, in front of PostgreSQL`,
     sections: [
+      { timeline: overTime },
       ...phases.map(phaseSection),
-      { heading: 'Time that all queries together spent in PostgreSQL or waiting for it', bars },
       {
         lines: [
           `queries: sent to PostgreSQL, where each takes ${queryTime} ms. peak/s: the most in any one second.`,

@@ -1,8 +1,11 @@
+import { type Sample, type TimedCall, timeSeries } from '../../drill/series.js'
 import { within } from '../../lab/wait.js'
 
 const TICK = 10
 /** After the last call was made, those still open get this long. */
 const PATIENCE = 5000
+/** Over a shorter step, a permitted burst would look like a rate past the limit. */
+const SERIES_STEP = 500
 
 /** What happened to the calls and queries that began in one phase. Times are in milliseconds. */
 export interface Tally {
@@ -14,13 +17,12 @@ export interface Tally {
   queries: number
   /** Sent to the pool and not yet answered. */
   mostQueriesAtOnce: number
-  /** The sum over all queries, their wait for a connection included. */
-  queryTime: number
 }
 
 /** Calls at a steady rate, whether or not earlier ones have ended, and counts the queries that they cause. */
 export class Traffic {
   readonly queryTimes: number[] = []
+  readonly #answered: TimedCall[] = []
   readonly #open = new Set<Promise<void>>()
   #tally = newTally()
   #running = 0
@@ -41,15 +43,13 @@ export class Traffic {
 
   async query<T>(send: () => Promise<T>): Promise<T> {
     const tally = this.#tally
-    const began = performance.now()
-    this.queryTimes.push(began)
+    this.queryTimes.push(performance.now())
     tally.queries++
     tally.mostQueriesAtOnce = Math.max(tally.mostQueriesAtOnce, ++this.#running)
     try {
       return await send()
     } finally {
       this.#running--
-      tally.queryTime += performance.now() - began
     }
   }
 
@@ -58,16 +58,32 @@ export class Traffic {
     await within(PATIENCE, Promise.all(this.#open))
   }
 
+  /** Queries sent a second, beside the latency of the calls. */
+  series(startedAt: number, endedAt: number): Sample[] {
+    const sent = this.queryTimes
+      .filter((time) => time >= startedAt)
+      .map((time) => ({ startedAt: time, endedAt: time, outcome: 'acknowledged' as const }))
+    const queries = timeSeries({ orders: sent, startedAt, endedAt }, SERIES_STEP)
+    const calls = timeSeries({ orders: this.#answered, startedAt, endedAt }, SERIES_STEP)
+    return calls.map((sample, step) => ({ ...sample, perSecond: queries[step]?.perSecond ?? 0 }))
+  }
+
   #watch(call: Promise<unknown>): void {
     const tally = this.#tally
     const began = performance.now()
     tally.calls++
     tally.hung++
     const watched = call
-      .catch(() => tally.errors++)
-      .then(() => {
+      .then(
+        () => 'acknowledged' as const,
+        () => 'failed' as const,
+      )
+      .then((outcome) => {
+        const endedAt = performance.now()
+        this.#answered.push({ startedAt: began, endedAt, outcome })
+        if (outcome === 'failed') tally.errors++
         tally.hung--
-        tally.slowestCall = Math.max(tally.slowestCall, performance.now() - began)
+        tally.slowestCall = Math.max(tally.slowestCall, endedAt - began)
         this.#open.delete(watched)
       })
     this.#open.add(watched)
@@ -75,5 +91,5 @@ export class Traffic {
 }
 
 function newTally(): Tally {
-  return { calls: 0, errors: 0, hung: 0, slowestCall: 0, queries: 0, mostQueriesAtOnce: 0, queryTime: 0 }
+  return { calls: 0, errors: 0, hung: 0, slowestCall: 0, queries: 0, mostQueriesAtOnce: 0 }
 }

@@ -17,11 +17,12 @@ Reads a real PostgreSQL through a real Redis, with and without ridethrough, and 
 
   --fault NAME   flush, freeze or kill. Default: all three
   --json         print the results as JSON; progress goes to stderr
-  --html FILE    also write them as a page
+  --html FILE    also write a page with charts
 
 Exit code: 0 if ridethrough kept to its limits and no call hung, 1 if not, 2 if the demo could not run.`
 
 const WORKLOAD = { callsPerSecond: 2000, keys: 1000, queryTime: 5, origin: { concurrency: 20, perSecond: 500 } }
+const CALM = 1000
 const OUTAGE = 2000
 /** Long enough for the protected side to load every key again. */
 const RECOVERY = 4000
@@ -111,9 +112,11 @@ async function compare(postgres: PostgresCluster, redis: RedisNode, faults: Faul
     console.error(`Warming ${count} keys...`)
     await cache.warm(keys, ridethrough.load)
     await Promise.all(keys.map((key) => readThrough(client, key, unprotected.load)))
+    const startedAt = performance.now()
     unprotected.traffic.start(callsPerSecond, () => readThrough(client, randomKey(), unprotected.load))
     ridethrough.traffic.start(callsPerSecond, () => cache.getOrLoad(randomKey(), ridethrough.load))
 
+    await sleep(CALM)
     const phases: Phase[] = []
     for (const [index, { title, strike }] of faults.entries()) {
       console.error(`[${index + 1}/${faults.length}] ${title}`)
@@ -127,14 +130,24 @@ async function compare(postgres: PostgresCluster, redis: RedisNode, faults: Faul
           busiestSecond: busiestSecond(sides[side].traffic.queryTimes.filter((time) => time >= began)),
           stale: side === 'ridethrough' ? cache.stats().staleAnswers - staleBefore : 0,
         })
-      phases.push({ fault: title, unprotected: outcomeOf('unprotected'), ridethrough: outcomeOf('ridethrough') })
+      phases.push({
+        fault: title,
+        at: began - startedAt,
+        unprotected: outcomeOf('unprotected'),
+        ridethrough: outcomeOf('ridethrough'),
+      })
     }
+    const endedAt = performance.now()
     await Promise.all(SIDES.map((side) => sides[side].traffic.stop()))
     const clean = phases.every(
       ({ ridethrough: ours }) =>
         ours.hung === 0 && ours.busiestSecond <= origin.perSecond && ours.mostQueriesAtOnce <= origin.concurrency,
     )
-    return { ...WORKLOAD, clean, phases }
+    const series = {
+      unprotected: unprotected.traffic.series(startedAt, endedAt),
+      ridethrough: ridethrough.traffic.series(startedAt, endedAt),
+    }
+    return { ...WORKLOAD, clean, phases, series }
   } finally {
     await Promise.all(SIDES.map((side) => sides[side].traffic.stop()))
     client.disconnect()

@@ -1,24 +1,31 @@
 import { connect as connectPlain } from 'node:net'
 import { parseArgs } from 'node:util'
+import { type TimedCall, timeSeries } from '../../drill/series.js'
 import { type SocketServer, startSocketServer } from '../../lab/socket-server.js'
 import { waitUntil } from '../../lab/wait.js'
 import { formatDuration } from '../../policy/duration.js'
 import { sleep } from '../../policy/sleep.js'
 import { connect } from '../../socket/index.js'
 import { durationFlag } from '../flag-values.js'
+import { checkHtmlPath, OUTPUT_FLAGS, writeHtml } from '../report/output.js'
+import { eventLine, type SocketDemoResult, type SocketEvent, socketReport, summary } from './socket-report.js'
 
-const USAGE = `Usage: ridethrough demo socket [--interval 1s]
+const USAGE = `Usage: ridethrough demo socket [--interval 1s] [--json] [--html FILE]
 
 Sends readings to a real server, freezes it, replaces it, and prints what the socket does meanwhile.
 
-  --interval  the heartbeat's interval, and the first wait between attempts, from 50ms to 10s. Default 1s`
+  --interval T   the heartbeat's interval, and the first wait between attempts, from 50ms to 10s. Default 1s
+  --json         print the results as JSON; progress goes to stderr
+  --html FILE    also write a page with charts
+
+Exit code: 0 if every reading was acknowledged in order, 1 if not, 2 if the demo could not run.`
 
 const MISSES = 3
 
 export async function run(args: string[]): Promise<number> {
   const { values } = parseArgs({
     args,
-    options: { interval: { type: 'string' }, help: { type: 'boolean', short: 'h' } },
+    options: { ...OUTPUT_FLAGS, interval: { type: 'string' }, help: { type: 'boolean', short: 'h' } },
   })
   if (values.help) {
     console.log(USAGE)
@@ -26,20 +33,30 @@ export async function run(args: string[]): Promise<number> {
   }
   const interval = durationFlag('--interval', values.interval ?? '1s')
   if (interval < 50 || interval > 10_000) throw new Error('--interval must be from 50ms to 10s')
+  checkHtmlPath(values.html)
   const server = await startSocketServer()
-  try {
-    return await showOutage(server, interval)
-  } finally {
-    await server.stop()
-  }
+  const result = await showOutage(server, interval, values.json ? console.error : console.log).finally(() =>
+    server.stop(),
+  )
+  console.log(values.json ? JSON.stringify(result, null, 2) : ['', ...summary(result)].join('\n'))
+  if (values.html !== undefined) await writeHtml(values.html, socketReport(result))
+  return result.inOrder && result.acknowledged === result.sent ? 0 : 1
 }
 
-async function showOutage(server: SocketServer, interval: number): Promise<number> {
+async function showOutage(
+  server: SocketServer,
+  interval: number,
+  print: (line: string) => void,
+): Promise<SocketDemoResult> {
   const startedAt = performance.now()
-  const say = (who: string, what: string): void =>
-    console.log(`${((performance.now() - startedAt) / 1000).toFixed(2).padStart(7)}s  ${who.padEnd(11)}  ${what}`)
+  const events: SocketEvent[] = []
+  const say = (who: SocketEvent['who'], what: string): void => {
+    const event = { at: performance.now() - startedAt, who, what }
+    events.push(event)
+    print(eventLine(event))
+  }
   const until = (what: string, check: () => boolean): Promise<unknown> => waitUntil(what, check, { timeout: 120_000 })
-  console.log(`One outage, with a heartbeat of ${formatDuration(interval)} × ${MISSES} and acknowledged readings\n`)
+  print(`One outage, with a heartbeat of ${formatDuration(interval)} × ${MISSES} and acknowledged readings\n`)
 
   const { hostname, port } = new URL(server.address())
   const plain = connectPlain(Number(port), hostname).on('error', () => {})
@@ -51,7 +68,12 @@ async function showOutage(server: SocketServer, interval: number): Promise<numbe
   })
   const acknowledged: string[] = []
   let lostAt = 0
-  socket.on('message', (line) => acknowledged.push(line))
+  const readings: TimedCall[] = []
+  socket.on('message', (line) => {
+    acknowledged.push(line)
+    const reading = readings[Number(line.slice('ACK '.length)) - 1]
+    if (reading?.outcome === 'pending') Object.assign(reading, { endedAt: performance.now(), outcome: 'acknowledged' })
+  })
   socket.on('open', ({ address, reconnected, downtime }) => {
     const again = `connected again after ${formatDuration(downtime)}, and sent what was waiting`
     say('ridethrough', reconnected ? again : `connected to ${address}`)
@@ -66,8 +88,10 @@ async function showOutage(server: SocketServer, interval: number): Promise<numbe
     say('ridethrough', `${error.reason} failure; ${next}; ${unacknowledged} readings in doubt, ${queued} queued`)
   })
 
-  let sent = 0
-  const sensor = setInterval(() => socket.send(`${++sent} temperature=21.5`), interval / 10)
+  const sensor = setInterval(() => {
+    readings.push({ startedAt: performance.now(), endedAt: undefined, outcome: 'pending' })
+    socket.send(`${readings.length} temperature=21.5`)
+  }, interval / 10)
   try {
     await until('the first readings', () => acknowledged.length >= 15)
     server.freeze()
@@ -88,13 +112,15 @@ async function showOutage(server: SocketServer, interval: number): Promise<numbe
     await until('the last acknowledgement', () => socket.stats().queuedBytes === 0)
 
     const firstAcks = [...new Set(acknowledged)]
-    const inOrder = firstAcks.every((line, index) => line === `ACK ${index + 1}`)
-    console.log(`\nThe silent server was noticed after ${formatDuration(detection)}.`)
-    console.log(
-      `${sent} readings sent, ${firstAcks.length} acknowledged ${inOrder ? 'in order' : 'OUT OF ORDER'}, ` +
-        `${sent - firstAcks.length} lost, ${socket.stats().messagesResent} resends.`,
-    )
-    return inOrder && firstAcks.length === sent ? 0 : 1
+    return {
+      detection,
+      sent: readings.length,
+      acknowledged: firstAcks.length,
+      inOrder: firstAcks.every((line, index) => line === `ACK ${index + 1}`),
+      resent: socket.stats().messagesResent,
+      events,
+      series: timeSeries({ orders: readings, startedAt, endedAt: performance.now() }, interval / 2),
+    }
   } finally {
     clearInterval(sensor)
     plain.destroy()

@@ -43,16 +43,22 @@ function drawMarks(marks) {
     ctx.strokeStyle = ctx.fillStyle = '#b3261e'
     ctx.font = '12px ' + Chart.defaults.font.family
     ctx.setLineDash([4, 3])
-    marks.forEach((mark, index) => {
+    ctx.textAlign = 'left'
+    const rowEnds = []
+    for (const mark of marks) {
       const x = scales.x.getPixelForValue(mark.at)
       ctx.beginPath()
       ctx.moveTo(x, chartArea.top)
       ctx.lineTo(x, chartArea.bottom)
       ctx.stroke()
-      const fits = x + 8 + ctx.measureText(mark.label).width < chartArea.right
-      ctx.textAlign = fits && index % 2 === 0 ? 'left' : 'right'
-      ctx.fillText(mark.label, x + (ctx.textAlign === 'left' ? 5 : -5), chartArea.top + 14 + 14 * (Math.floor(index / 2) % 3))
-    })
+      const { width } = ctx.measureText(mark.label)
+      const left = x + 8 + width < chartArea.right ? x + 5 : x - 5 - width
+      // The first row with room, so that labels of close events do not overprint.
+      let row = 0
+      while (rowEnds[row] > left) row++
+      rowEnds[row] = left + width + 8
+      ctx.fillText(mark.label, left, chartArea.top + 14 * (row + 1))
+    }
     ctx.restore()
   }
 }
@@ -85,8 +91,8 @@ const powersOfTen = { callback: (value) => (Number.isInteger(Math.log10(value)) 
 for (const { figure, data } of figures) {
   const [first, second] = figure.querySelectorAll('canvas')
   if (second) {
-    new Chart(first, line(data, 'perSecond', axis('writes a second', { min: 0 })))
-    new Chart(second, line(data, 'latency', axis('slowest write, ms', { type: 'logarithmic', ticks: powersOfTen })))
+    new Chart(first, line(data, 'perSecond', axis(data.axes.perSecond, { min: 0 })))
+    new Chart(second, line(data, 'latency', axis(data.axes.latency, { type: 'logarithmic', ticks: powersOfTen })))
   } else {
     first.parentElement.style.height = 100 + 30 * data.length + 'px'
     new Chart(first, bars(data))

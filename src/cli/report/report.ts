@@ -20,6 +20,8 @@ export interface Bar {
 }
 
 export interface Timeline {
+  /** The titles of the two vertical axes. */
+  readonly axes: { readonly perSecond: string; readonly latency: string }
   readonly series: readonly Series[]
   readonly marks: readonly { readonly label: string; readonly at: number }[]
 }
