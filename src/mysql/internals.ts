@@ -110,6 +110,7 @@ interface Queue<T> {
 export interface DriverPoolConfig {
   readonly connectionConfig: DriverConfig
   readonly connectionLimit: number
+  readonly resetOnRelease: boolean
 }
 
 export declare class PoolShape extends EventEmitter {

@@ -3,9 +3,10 @@ import { CONSISTENCIES, type Consistency } from '../engine/options.js'
 import { checkChoice, checkKeys, refuse } from '../policy/options.js'
 import { BasePool, CORE, EXECUTE, QUERY } from './base-pool.js'
 import { classify } from './classify.js'
+import { CONDUIT, type PoolConnection } from './connection.js'
 import { isNodeFault } from './faults.js'
 import { type Callback, copyConfig, type Options } from './internals.js'
-import type { MysqlRequest, Result } from './request.js'
+import { type MysqlRequest, ownRequest, type Result } from './request.js'
 import { copyValues } from './values.js'
 
 export interface ReplicaQueryOptions {
@@ -13,6 +14,8 @@ export interface ReplicaQueryOptions {
 }
 
 export type Method = 'query' | 'execute'
+
+const READ_ONLY = 'SET SESSION TRANSACTION READ ONLY'
 
 /** Behind `pool.replica`: one pool for each standby, with the same options and hooks as the primary's. */
 export class ReplicaPools {
@@ -35,13 +38,17 @@ export class ReplicaPools {
     const { consistency = core.context.settings.replica.consistency } = failover as ReplicaQueryOptions
     checkChoice('failover.consistency', consistency, CONSISTENCIES)
     const options = { ...rest, sql: named.sql, values: copyValues(givenValues ?? named.values) }
+    const statement = classify(options.sql)
     const read = (standby: Monitor<MysqlRequest> | undefined): Promise<Result> =>
       new Promise((resolve, reject) => {
         const done: Callback = (error, rows, fields) => (error ? reject(error) : resolve([rows, fields]))
-        this.#poolFor(standby)[method === 'query' ? QUERY : EXECUTE]({ readOnly: true }, options, undefined, done)
+        const pool = this.#poolFor(standby)
+        // A transaction would cost two more round trips, which a session that is read-only can do without.
+        const readOnly = pool === this.#primary || pool.config.resetOnRelease || statement.kind !== 'read'
+        pool[method === 'query' ? QUERY : EXECUTE]({ readOnly }, options, undefined, done)
       })
     if (this.#ended) return read(undefined)
-    return core.replicas.read(classify(options.sql), consistency, read, (error) => !isNodeFault(error))
+    return core.replicas.read(statement, consistency, read, (error) => !isNodeFault(error))
   }
 
   async end(): Promise<void> {
@@ -59,8 +66,15 @@ export class ReplicaPools {
       pool = new BasePool(config, this.#acquireTimeout, () => ({ context, release: () => {} }))
       // Applications set up each connection here: its time zone, its SQL mode.
       pool.on('connection', (connection) => primary.emit('connection', connection))
+      pool.on('connection', forbidWrites)
       this.#pools.set(standby, pool)
     }
     return pool
   }
+}
+
+/** A view can hide a write, which a standby would take once it has been promoted. */
+function forbidWrites({ [CONDUIT]: { session } }: PoolConnection): void {
+  const request = ownRequest(classify(READ_ONLY), READ_ONLY)
+  session.submit({ type: 'statement', request }, {}, (error) => error && session.break(error))
 }

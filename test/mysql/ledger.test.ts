@@ -5,7 +5,7 @@ import { waitUntil } from '../../src/lab/wait.js'
 import { IN_TRANSACTION } from '../../src/mysql/internals.js'
 import { byHand, failure, uniqueName } from '../contract/stage.js'
 import { commitRequest, driver, IS_MARIADB, sqlOf } from './driver.js'
-import { useMariaDb } from './helpers.js'
+import { firstValue, useMariaDb } from './helpers.js'
 
 const { dropLedger } = driver.sql
 const UNKNOWN = { name: 'CommitUnknownError', committed: 'unknown' }
@@ -109,7 +109,8 @@ describe('the traps', () => {
     const { connection, proxy, name, tokens } = await stage.linked()
     await stage.admin(`CREATE FUNCTION ${name}_f() RETURNS INT DETERMINISTIC
       BEGIN INSERT INTO ${name} VALUES ('a'); RETURN 1; END`)
-    for (const sql of ['START TRANSACTION READ ONLY', 'BEGIN', `SELECT ${name}_f()`]) await connection.query(sql)
+    for (const sql of ['START TRANSACTION READ ONLY', 'START TRANSACTION READ WRITE', `SELECT ${name}_f()`])
+      await connection.query(sql)
     void proxy.holdNextRequest(commitRequest).then((held) => held.reset())
     expect(await failure(connection.commit())).toMatchObject({ committed: false })
     expect(await tokens()).toEqual([])
@@ -199,6 +200,27 @@ describe('the traps', () => {
     await dropped
     expect(await tokens()).toEqual(['a', 'b', 'c'])
   })
+
+  it.each([{}, { resetOnRelease: true }])(
+    'lets no view write through a replica that has turned writable, with %j',
+    async (config) => {
+      const { name, insert } = await stage.table()
+      const { standby } = stage.cluster
+      await stage.admin(`CREATE FUNCTION ${name}_f() RETURNS INT DETERMINISTIC BEGIN INSERT INTO ${name} VALUES ('b'); RETURN 1; END;
+      CREATE VIEW ${name}_view AS SELECT ${name}_f()`)
+      const pool = stage.realPool(undefined, { ...config, connectionLimit: 1 })
+      await pool.query(insert, ['a'])
+      await waitUntil(
+        'a read on the replica',
+        async () => (await firstValue(pool.replica, 'SELECT @@port')) === standby.port,
+      )
+      pool.on('splitBrain', () => {})
+      await standby.set({ read_only: false })
+      onTestFinished(() => standby.set({ read_only: true }))
+      expect(await failure(pool.replica.query(`SELECT * FROM ${name}_view`))).toMatchObject({ errno: 1792 })
+      expect(await standby.query(`SELECT token FROM ${name}`)).toEqual([{ token: 'a' }])
+    },
+  )
 
   it('keeps insertId and warnings when the reply to its commit is lost', async () => {
     const { connection, proxy, name } = await stage.linked(
