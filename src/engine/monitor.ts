@@ -114,7 +114,9 @@ export class Monitor<Q extends Request> {
     }
     const link = this.#link
     if (link && this.#askedAt === undefined) void this.#ask(link)
-    if (!link || fresh || this.pulse !== 'answering') void this.#dial()
+    // Replies on other connections keep the pulse going though this one is dead.
+    const stuck = this.#askedAt !== undefined && performance.now() - this.#askedAt > this.#span
+    if (!link || fresh || stuck || this.pulse !== 'answering') void this.#dial()
   }
 
   /** Runs a short job on the monitor's connection. Rejects if there is none, or once it is replaced. */

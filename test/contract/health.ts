@@ -106,6 +106,19 @@ export function describeHealth(driver: Driver) {
       expect(pool.stats()).toMatchObject({ retries: 1, failovers: 0 })
     })
 
+    it("notices a silent socket though the monitor's is silent too, and others are busy", async () => {
+      const { pool, proxy } = await stage.warm({ failover: { heartbeat: QUICK } })
+      const earlier = proxy.connections
+      const victim = await pool.connect()
+      await pool.query('SELECT 1')
+      for (const connection of earlier) connection.silence()
+      let answer: unknown
+      const asked = victim.query('SELECT 42 AS answer').then((rows) => (answer = rows))
+      await waitUntil('the answer', async () => (await pool.query('SELECT 1')) && answer, { interval: 1 })
+      expect(await asked).toEqual([{ answer: 42 }])
+      victim.release()
+    })
+
     it('takes neither a blocked event loop nor a frozen standby for a dead primary', async () => {
       const { pool, insert, tokens } = await stage.warm({ failover: { heartbeat: QUICK } })
       await pool.transaction(async (query) => {
