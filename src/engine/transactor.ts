@@ -137,7 +137,8 @@ async function runOnce<Q extends Request, Handle, T>(
     signal &&
     onAbort(signal, () => {
       over = true
-      session.abortAll(signal.reason)
+      // The reason can be any value, and a session would take null for no error at all.
+      session.abortAll(signal.reason instanceof Error ? signal.reason : new Aborted('the transaction was aborted'))
       interrupt?.(signal.reason)
     })
   try {
@@ -153,11 +154,13 @@ async function runOnce<Q extends Request, Handle, T>(
   } catch (error) {
     over = true
     if (!session.clean) await session.reset()
-    throw error
+    throw error instanceof Aborted ? signal?.reason : error
   } finally {
     unwatch?.()
   }
 }
+
+class Aborted extends Error {}
 
 function openSlot<Q extends Request>(session: Session<Q>, scope: Scope, spec: SlotSpec, guard: Guard): Slot {
   const { cluster, dialect, settings } = session.context

@@ -263,6 +263,17 @@ describe('a client', () => {
     expect(await tokens()).toEqual(['next'])
   })
 
+  it.each([null, 'stop'])('rolls back a transaction that is aborted with %j, and rejects with that', async (reason) => {
+    const { name, tokens } = await stage.table()
+    const controller = new AbortController()
+    const work = (tx) => {
+      tx.query(`INSERT INTO ${name} SELECT 'a' FROM pg_sleep(30)`).catch(() => {})
+      setImmediate(() => controller.abort(reason))
+    }
+    expect(await failure(stage.pgPool().transaction(work, { signal: controller.signal }))).toBe(reason)
+    expect(await tokens()).toEqual([])
+  })
+
   it('throws when a function swallows the error that aborted its transaction', async () => {
     const { name, tokens } = await stage.table()
     const swallowing = stage.pgPool().transaction(async (tx) => {
