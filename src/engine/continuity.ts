@@ -25,6 +25,8 @@ export class Continuity<Q extends Request> {
   transaction: Transaction<Q> | undefined
   /** State was lost for good. Every later statement gets this error. */
   broken: Error | undefined
+  /** What it lost was only settings, which a pool's new connection would lack as well. */
+  replaceable = false
   /** The latest loss of a line. */
   loss: Loss | undefined
   /** A call is under way. It must learn its own fate before a loss is acted on. */
@@ -167,7 +169,8 @@ export class Continuity<Q extends Request> {
     if (state.holds.size > 0) {
       const error = new StateLostError([...state.holds].join(' and '), loss.error)
       // Running its code again, on another session, takes them all again.
-      if (transaction?.tookEveryHold) this.loseTransaction(error, loss)
+      this.replaceable = state.holds.size === 1 && state.holds.has(UNREPLAYABLE_SETTING)
+      if (transaction?.tookEveryHold || (transaction?.managed && this.replaceable)) this.loseTransaction(error, loss)
       this.break(error)
     }
     if (!transaction) return

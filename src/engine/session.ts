@@ -41,6 +41,11 @@ export class Session<Q extends Request> {
     return this.#continuity.broken
   }
 
+  /** The call failed only for a setting that an earlier borrower left, and another session can run it. */
+  isReplaceableAfter(error: Error): boolean {
+    return error === this.#continuity.broken && this.#continuity.replaceable
+  }
+
   submit(job: Job<Q>, options: CallOptions, settle: Settle): Call<Q> {
     const call = new Call(job, options, settle)
     try {

@@ -92,7 +92,7 @@ export function parseSlot(
   return { kind, name, keep: keep === undefined ? undefined : parseKeep(keepOption, keep) }
 }
 
-/** Runs `work` in a transaction, again if need be, on one borrowed session. */
+/** Runs `work` in a transaction, again if need be, on one borrowed session for as long as that lasts. */
 export async function runTransaction<Q extends Request, Handle, T>(
   borrow: Borrow<Q, Handle>,
   mode: TransactionMode,
@@ -105,10 +105,16 @@ export async function runTransaction<Q extends Request, Handle, T>(
   parent?.open()
   let loan: Loan<Q, Handle> | undefined
   try {
-    const held = await borrow(signal)
-    loan = held
-    const { settings, telemetry } = held.session.context
-    const once = (scope: Scope): Promise<T> => runOnce(held, scope, mode, signal, work, spec)
+    loan = await borrow(signal)
+    const { settings, telemetry } = loan.session.context
+    const onAnother = async (scope: Scope): Promise<T> => {
+      loan?.release()
+      loan = undefined
+      loan = await borrow(signal)
+      return runOnce(loan, scope, mode, signal, work, spec)
+    }
+    const once = (scope: Scope): Promise<T> =>
+      !loan || loan.session.broken ? onAnother(scope) : runOnce(loan, scope, mode, signal, work, spec)
     return await rerun(once, parent, settings, telemetry.counters, signal)
   } finally {
     loan?.release()

@@ -109,18 +109,22 @@ export class BasePool extends pg.Pool {
     }
     // The call may commit from now on, though no session has it yet.
     scope?.open()
-    this[ACQUIRE]((refusal, client, release) => {
+    let retries = 0
+    const run: Acquired = (refusal, client, release) => {
       if (!client) return settle(refusal)
       const done: Queried = (error, result) => {
         release(error)
-        settle(error, result)
+        const again = error && !dispatch.streams && client[CONDUIT].session?.isReplaceableAfter(error)
+        if (again && retries++ < this[CORE].context.settings.maxRetries) this[ACQUIRE](run)
+        else settle(error, result)
       }
       try {
         client[QUERY](dispatch, config, values, done)
       } catch (error) {
         done(error as Error)
       }
-    })
+    }
+    this[ACQUIRE](run)
     return undefined
   }
 

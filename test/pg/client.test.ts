@@ -180,6 +180,24 @@ describe('a client', () => {
     expect(pool.totalCount).toBe(0)
   })
 
+  it("takes another connection when all that it lost is an earlier borrower's setting, or the function's own", async () => {
+    const { name, tokens } = await stage.table()
+    const { url, proxy } = await stage.proxied()
+    const pool = stage.pgPool(url, { max: 1 }).on('error', () => {})
+    const taint = () => pool.query(`SET lock_timeout = '5s'; INSERT INTO ${name} VALUES ('taint')`)
+    const interrupted = (text) => {
+      void proxy.dropNextReply('SELECT 42')
+      return pool.transaction(async (tx) => [await tx.query(text), await tx.query('SELECT 42')])
+    }
+    await taint()
+    void proxy.dropNextReply("'query'")
+    await pool.query(`INSERT INTO ${name} VALUES ('query') RETURNING 1`)
+    await taint()
+    await interrupted(`INSERT INTO ${name} VALUES ('function')`)
+    await interrupted('CREATE TEMP TABLE scratch ()')
+    expect(await tokens()).toEqual(['function', 'query', 'taint', 'taint'])
+  })
+
   it('does not replay a transaction that held a lock, or that the server timed out', async () => {
     const { url, proxy } = await stage.proxied()
     const client = await stage.client(url)
