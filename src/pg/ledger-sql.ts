@@ -32,7 +32,10 @@ function quoteBody(source: string): string {
   return `${tag}${source} ${tag}`
 }
 
-/** The ledger's objects. `ledger` is the schema's name, quoted. */
+/**
+ * The ledger's objects. `ledger` is the schema's name, quoted.
+ * Keys are only ever upserted: an UPDATE's read would make serializable transactions with different keys conflict.
+ */
 export function ledgerObjects(ledger: string): string {
   return `CREATE TABLE IF NOT EXISTS ${ledger}.commits (
   socket uuid, n bigint, committed boolean NOT NULL, result text,
@@ -62,7 +65,8 @@ ${definer(
   `${ledger}.store_key(text, text, double precision)`,
   'void',
   `
-  UPDATE ${ledger}.keys SET value = $2, expires_at = clock_timestamp() + make_interval(secs => $3) WHERE key = $1;`,
+  INSERT INTO ${ledger}.keys VALUES ($1, $2, clock_timestamp() + make_interval(secs => $3))
+  ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at;`,
 )}
 CREATE OR REPLACE FUNCTION ${ledger}.format_version() RETURNS integer LANGUAGE sql AS 'SELECT ${LEDGER_FORMAT}';
 GRANT USAGE ON SCHEMA ${ledger} TO PUBLIC;

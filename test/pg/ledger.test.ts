@@ -139,8 +139,10 @@ describe('markers', () => {
     const { insert } = await stage.table()
     const pool = stage.pool()
     const writer = async () => {
-      for (let n = 0; n < 50; n++)
-        await pool.transaction((query) => query(insert, ['a']), { isolation: 'serializable' })
+      for (let n = 0; n < 50; n++) {
+        const idempotencyKey = n % 2 ? uniqueName('key') : undefined
+        await pool.transaction((query) => query(insert, ['a']), { isolation: 'serializable', idempotencyKey })
+      }
     }
     await Promise.all(Array.from({ length: 8 }, writer))
     expect(pool.stats().retries).toBe(0)
