@@ -1,3 +1,4 @@
+import type { Target } from './cluster.js'
 import type { Context } from './context.js'
 import type { Marker, Plan, Reply, Request, Verdict } from './dialect.js'
 import { CommitUnknownError, describeError } from './errors.js'
@@ -87,7 +88,10 @@ export class Committer<Q extends Request> {
       throw this.unknown(location ? 'its transaction could not take a marker' : `there is no ledger (${reason})`, error)
     }
 
-    const verdict = await this.#persist(error, (fresh) => this.#fence(line, fresh, marker))
+    const verdict = await this.#persist(error, (fresh) => this.#fence(line, fresh, marker), 'primary').finally(() => {
+      // The session itself belongs on another node.
+      if (this.#context.target !== 'primary') void this.#tether.retire()
+    })
     if (typeof verdict === 'string') throw this.unknown(verdict, error)
     if (!verdict.committed && Date.now() - sentAt > TRUSTED_FOR)
       throw this.unknown('it was sent over an hour ago', error)
@@ -131,9 +135,12 @@ export class Committer<Q extends Request> {
   }
 
   /** Asks on line after line until there is an answer. The caller's abort does not apply: it wants the truth too. */
-  async #persist<T>(cause: Error, ask: (line: Line<Q>) => Promise<T | undefined>): Promise<T> {
+  async #persist<T>(
+    cause: Error,
+    ask: (line: Line<Q>) => Promise<T | undefined>,
+    target: Target<Q> = this.#context.target,
+  ): Promise<T> {
     const tether = this.#tether
-    const { target } = this.#context
     try {
       return await tether.connector.within(target, undefined, async (signal) => {
         for (;;) {

@@ -85,6 +85,20 @@ describe('a client', () => {
     await waitUntil('the primary to stand in', async () => (await portFor('prefer-standby')) === primary.port)
   })
 
+  it('asks the primary about a function that lost its reply on a standby, and returns to the standby', async () => {
+    const { url, proxies } = await stage.proxied()
+    const { nodes, standby } = stage.cluster
+    await stage.pgPool(url).query(`DELETE FROM ${(await stage.table()).name}`)
+    await waitUntil(
+      'the ledger to arrive',
+      async () => (await standby.query("SELECT to_regproc('ridethrough_app.mark') AS f"))[0].f,
+    )
+    const client = await stage.client(url, { target_session_attrs: 'standby' })
+    void proxies[nodes.indexOf(standby)].dropNextReply('.mark(')
+    await client.query('SELECT information_schema._pg_char_max_length(25, -1)')
+    expect(await portOf(client)).toBe(standby.port)
+  })
+
   it('reads from a lone standby, as pg would', async () => {
     const { standby } = stage.cluster
     expect(await portOf(stage.pgPool(stage.cluster.urlFor(standby.port)))).toBe(standby.port)
