@@ -180,8 +180,8 @@ export interface Link<Q extends Request> {
   stillHolds(names: readonly string[]): Promise<readonly string[]>
   /** Whether this server is doing anything for another link. */
   inspect(other: this): Promise<'working' | 'idle' | 'unknown'>
-  /** Ends what is left on this server of a lost link, to free its locks. */
-  evict(other: this): Promise<void>
+  /** Ends what is left on this server of a lost link, to free its locks. `again`: not possible just now. */
+  evict(other: this): Promise<'again' | undefined>
 
   openLedger(options: LedgerOptions): Promise<LedgerOpening>
   /** Settles a marker for good. `again`: no answer yet. `unusable`: there will be none. */

@@ -86,19 +86,17 @@ export class Tether<Q extends Request> {
   /** Frees those locks before we wait for them ourselves. */
   async evictThrough(line: Line<Q>): Promise<void> {
     for (const stale of [...this.#stale]) {
-      if (stale.server === line.server) await line.run((link) => link.evict(stale.link))
+      const answer = stale.server === line.server && (await line.run((link) => link.evict(stale.link)))
+      if (answer === 'again') this.#evictSoon(stale)
       if (line.lost) return
       this.#stale = this.#stale.filter((other) => other !== stale)
     }
   }
 
-  /** Frees them for the sake of others, when this session has no line of its own. A failure leaves it to TCP. */
+  /** Frees them for the sake of others, when this session has no line of its own. */
   evictLater(): void {
     if (this.#stale.length === 0) return
-    for (const stale of this.#stale.splice(0)) {
-      if (stale.monitor.identity?.server !== stale.server) continue
-      stale.monitor.run((link) => link.evict(stale.link)).catch(() => this.#stale.push(stale))
-    }
+    for (const stale of this.#stale.splice(0)) this.#evictByMonitor(stale)
   }
 
   keepProcessAlive(keep: boolean): void {
@@ -116,6 +114,25 @@ export class Tether<Q extends Request> {
     const closed = this.retire()
     this.connector.close()
     await closed
+  }
+
+  /** Keeps trying by itself, since the session's next call may be waiting for those very locks. */
+  #evictByMonitor(stale: Line<Q>): void {
+    const { monitor } = stale
+    const server = monitor.identity?.server
+    const mayReturn = monitor === this.#context.cluster.succession.primary?.monitor && this.#context.cluster.watching
+    if (server === stale.server) {
+      monitor
+        .run((link) => link.evict(stale.link))
+        .then(
+          (answer) => answer === 'again' && this.#evictSoon(stale),
+          () => this.#evictSoon(stale),
+        )
+    } else if (server === undefined && mayReturn) this.#evictSoon(stale)
+  }
+
+  #evictSoon(stale: Line<Q>): void {
+    setTimeout(() => this.#evictByMonitor(stale), this.#context.settings.heartbeat.interval).unref()
   }
 
   #adopt(line: Line<Q>): void {

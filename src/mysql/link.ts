@@ -68,10 +68,10 @@ export class MysqlLink extends Wire implements Link<MysqlRequest> {
   }
 
   async inspect(other: this): Promise<'working' | 'idle' | 'unknown'> {
-    return other.backend ? this.aside(() => probes.inspect(this.ask, this.backend, other.backend)) : 'unknown'
+    return other.backend ? this.aside(() => probes.inspect(this, this.backend, other.backend)) : 'unknown'
   }
 
-  evict(other: this): Promise<void> {
+  evict(other: this): Promise<'again' | undefined> {
     return probes.evict(this.ask, this.backend, other.backend)
   }
 

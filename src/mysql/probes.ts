@@ -27,8 +27,9 @@ const MARIADB_RUN = `${started('information_schema')}, @@session.idle_transactio
 const MYSQL_RUN = started('performance_schema')
 /** No such table in the schema, no such variable, or the table is turned off. */
 const UNSUPPORTED = new Set([1109, 1193, 3167])
-/** It has ended already, or is not ours to end. */
-const NOT_KILLED = new Set([1094, 1095])
+const NO_SUCH_THREAD = 1094
+/** Inside a trigger or routine of another definer, a thread is that user's: we can neither see nor end it. */
+const NOT_OUR_THREAD = 1095
 
 /** Newer MariaDB gives a word. */
 const isOn = (value: string | null | undefined): boolean => value !== '0' && value !== 'OFF'
@@ -59,19 +60,37 @@ export async function identify(wire: Wire, known: Backend | undefined): Promise<
   return [{ role, server: backend.server, system: null, timeline: null }, backend]
 }
 
-export async function inspect(ask: Ask, own: Backend, other: Backend): Promise<'working' | 'idle' | 'unknown'> {
+export async function inspect(wire: Wire, own: Backend, other: Backend): Promise<'working' | 'idle' | 'unknown'> {
   if (!own.direct || !other.direct || own.server !== other.server) return 'unknown'
-  const [row] = await ask(
+  const [row] = await wire.ask(
     `SELECT command, state FROM information_schema.processlist WHERE id = ${other.thread} LIMIT 1`,
   )
-  const [command, state] = row ?? ['Sleep']
+  if (!row) return (await exists(wire, other.thread)) ? 'working' : 'idle'
+  const [command, state] = row
   return command === 'Sleep' || /^(writing to net|sending to client)$/i.test(state ?? '') ? 'idle' : 'working'
 }
 
+/** A thread that is hidden from us is refused in other words than one that has ended. */
+async function exists({ ask, connection }: Wire, thread: number): Promise<boolean> {
+  try {
+    await ask(`${connection._isMariaDB ? 'SHOW EXPLAIN FOR' : 'EXPLAIN FOR CONNECTION'} ${thread}`)
+    return true
+  } catch (error) {
+    if (errno(error) === 0) throw error
+    return errno(error) !== NO_SUCH_THREAD
+  }
+}
+
 /** One run of a server never gives a thread's number to another. */
-export async function evict(ask: Ask, own: Backend, other: Backend): Promise<void> {
-  if (!own.direct || !other.direct || own.server !== other.server) return
-  await ask(`KILL CONNECTION ${other.thread}`).catch((error) => NOT_KILLED.has(errno(error)) || Promise.reject(error))
+export async function evict(ask: Ask, own: Backend, other: Backend): Promise<'again' | undefined> {
+  if (!own.direct || !other.direct || own.server !== other.server) return undefined
+  try {
+    await ask(`KILL CONNECTION ${other.thread}`)
+  } catch (error) {
+    if (errno(error) === NOT_OUR_THREAD) return 'again'
+    if (errno(error) !== NO_SUCH_THREAD) throw error
+  }
+  return undefined
 }
 
 /** Empty on a server that gives its commits no GTIDs. It may still have some from an earlier life, which never move. */

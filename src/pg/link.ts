@@ -132,7 +132,7 @@ export class PgLink extends Wire implements Link<PgRequest>, Channel {
     return other.backend ? probes.inspect(this.#ask, other.backend) : 'unknown'
   }
 
-  evict(other: this): Promise<void> {
+  evict(other: this): Promise<undefined> {
     return probes.evict(this.#ask, other.backend)
   }
 

@@ -114,7 +114,7 @@ export async function inspect(ask: Ask, other: Backend): Promise<'working' | 'id
   return state.startsWith('idle') ? 'idle' : 'working'
 }
 
-export async function evict(ask: Ask, other: Backend): Promise<void> {
+export async function evict(ask: Ask, other: Backend): Promise<undefined> {
   try {
     await ask(onPrimary(`SELECT pg_terminate_backend(pid) FROM ${activityOf(other)} AND pid <> pg_backend_pid()`))
   } catch (error) {
