@@ -1,3 +1,4 @@
+import type { Call } from './call.js'
 import type { Target } from './cluster.js'
 import type { Context } from './context.js'
 import type { Marker, Plan, Reply, Request, Verdict } from './dialect.js'
@@ -58,6 +59,12 @@ export class Committer<Q extends Request> {
     } finally {
       this.#tether.mayCommit = this.#tether.resolving = false
     }
+  }
+
+  /** So the caller's function must not run again, and its next replica read must wait for this write. */
+  mayHaveCommitted(call: Call<Q>): void {
+    call.options.scope?.commit()
+    this.#context.telemetry.wroteAt = performance.now()
   }
 
   unknown(why: string, cause: Error): CommitUnknownError {

@@ -13,7 +13,7 @@ import type { Line } from './line.js'
 import { SessionState } from './session-state.js'
 import { NEXT_TRANSACTION, UNREPLAYABLE_SETTING } from './sql-effects.js'
 import { type Loss, Tether } from './tether.js'
-import { outcomeOf, type Transaction } from './transaction.js'
+import { outcomeOf, Transaction } from './transaction.js'
 
 /** How long after a write its caller may still ask for the id that it made. */
 const RECALLED_WITHIN = 1000
@@ -132,6 +132,14 @@ export class Continuity<Q extends Request> {
     if (transaction?.unreplayable) this.#keepLasting(transaction)
   }
 
+  /** The caller's own statement has left a transaction open. */
+  opened(call: Call<Q>, request: Q, reply: Done | Refused): void {
+    const transaction = new Transaction<Q>(call.options.scope, this.#context.settings.maxJournal)
+    if (request.statement.kind !== 'begin') transaction.forbidReplay('it did not start with a plain BEGIN')
+    transaction.record(request, reply)
+    this.transaction = transaction
+  }
+
   /** `committed` is undefined where the text ended the transaction in a way that we cannot see. */
   endTransaction(committed: boolean | undefined): void {
     const { transaction } = this
@@ -159,6 +167,15 @@ export class Continuity<Q extends Request> {
     if (transaction.irreversible) transaction.scope?.commit()
     if (incident && transaction.scope) transaction.scope.setback = { error, incident: incident.incident }
     transaction.settle()
+  }
+
+  /** A call cannot be sent, so its transaction must not commit without it. `ends`: that call was its end. */
+  abandon(error: Error, ends: boolean): void {
+    const { transaction, tether } = this
+    if (!transaction) return
+    this.loseTransaction(error)
+    if (tether.line && tether.line.link.status !== 'idle') tether.line.drop(error)
+    if (ends) this.endTransaction(false)
   }
 
   /** Decides what the loss of a line means, once the call that was on it knows its own fate. */
