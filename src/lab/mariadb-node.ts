@@ -8,6 +8,8 @@ import { LOOPBACK } from './ports.js'
 export const REPLICATOR = 'replicator'
 
 const QUERY_TIMEOUT = 60_000
+/** MySQL starts far more slowly than MariaDB. */
+const START_TIMEOUT = 90_000
 
 export class MariaDbNode extends LabNode {
   readonly dataFolder: string
@@ -87,7 +89,7 @@ export class MariaDbNode extends LabNode {
     }
     const args = ['--no-defaults', ...MariaDbNode.toArguments(this.#settings)]
     this.server = this.#cluster.sandbox.spawn(FLAVOUR.server(), args)
-    await this.running.waitUntil(`${this.name} to start`, () => this.administer('SELECT 1'))
+    await this.running.waitUntil(`${this.name} to start`, () => this.administer('SELECT 1'), { timeout: START_TIMEOUT })
     if (this.follows) await this.resumeReplication()
     if (this === this.#cluster.primary) {
       // Left alone, standbys would come back only at their next retry.

@@ -131,17 +131,33 @@ export class BasePool extends driver.Pool {
   }
 
   /** Runs one command on a connection of its own. */
-  #once(dispatch: Dispatch, send: (connection: PoolConnection) => Command, fail: (error: Error) => void): void {
+  #once(
+    dispatch: Dispatch,
+    send: (connection: PoolConnection) => Command,
+    fail: (error: Error) => void,
+    moves: number = 0,
+  ): void {
     const scope = Scope.current()
     // The call may commit from now on, though no session has it yet.
     scope?.open()
     const acquired: Acquired = (refusal, connection) => {
       try {
         if (!connection) throw refusal
-        const sent = connection[CONDUIT].using({ readOnly: dispatch.readOnly, scope, brief: true }, () =>
-          send(connection),
-        )
-        sent.once('end', () => connection.release())
+        const release = (): void => connection.release()
+        const move: Dispatch['move'] = (again) => {
+          sent.off('end', release)
+          release()
+          this.#once(
+            dispatch,
+            (other) => again(other[CONDUIT]),
+            (error) => deliver(sent, error),
+            moves + 1,
+          )
+        }
+        const mayMove = moves < this[CORE].context.settings.maxRetries
+        const own = { readOnly: dispatch.readOnly, scope, brief: true, move: mayMove ? move : undefined }
+        const sent: Command = connection[CONDUIT].using(own, () => send(connection))
+        sent.on('end', release)
       } catch (error) {
         connection?.release()
         Scope.enter(scope, () => fail(error as Error))

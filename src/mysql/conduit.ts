@@ -28,6 +28,8 @@ export interface Dispatch extends CallOptions {
   readonly guard?: Guard | undefined
   /** It comes from the pool's `connection` listener. */
   readonly setsUp?: boolean
+  /** Takes over a query that failed only for what an earlier borrower had set, and sends it on another connection. */
+  readonly move?: ((send: (conduit: Conduit) => Command) => void) | undefined
 }
 
 const COMMITS_IMPLICITLY = /^\s*(alter|create|drop|rename|truncate|lock|grant|revoke|analyze|optimize|flush)\b/i
@@ -176,7 +178,9 @@ export class Conduit implements SessionOwner<MysqlRequest> {
       if (this.#last === turn) this.#last = undefined
       turn.startNext?.()
       this.#settled(request, error, call.aborted !== undefined)
-      Scope.enter(scope, () => deliver(command, error, result as Result))
+      const move = error && session.isReplaceableAfter(error) && dispatch?.move
+      if (move) Scope.enter(scope, () => move((other) => other.#adopt(command, request)))
+      else Scope.enter(scope, () => deliver(command, error, result as Result))
     })
     if (!command.timeout) return
     const start = (): void => {
@@ -184,6 +188,11 @@ export class Conduit implements SessionOwner<MysqlRequest> {
     }
     if (before) before.startNext = start
     else start()
+  }
+
+  #adopt(command: Command, request: MysqlRequest): Command {
+    this.#submit(command, { ...request, past: this.#past })
+    return command
   }
 
   #settled(request: MysqlRequest, error: Error | undefined, timedOut: boolean): void {

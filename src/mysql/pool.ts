@@ -64,7 +64,10 @@ export class Pool extends BasePool {
 
   override end(callback?: Callback): void {
     const replicasEnded = this.#replicas.end()
-    super.end((error) => void replicasEnded.then(() => callback && process.nextTick(callback, error)))
+    const end = (): void =>
+      super.end((error) => void replicasEnded.then(() => callback && process.nextTick(callback, error)))
+    if (this.#replicas.busy) void replicasEnded.then(end)
+    else end()
   }
 
   readonly #borrow: Borrow<MysqlRequest, Transaction> = (signal) =>

@@ -22,6 +22,7 @@ export class ReplicaPools {
   readonly #primary: BasePool
   readonly #acquireTimeout: number
   readonly #pools = new Map<Monitor<MysqlRequest>, BasePool>()
+  readonly #reads = new Set<Promise<Result>>()
   #ended = false
 
   constructor(primary: BasePool, acquireTimeout: number) {
@@ -48,11 +49,23 @@ export class ReplicaPools {
         pool[method === 'query' ? QUERY : EXECUTE]({ readOnly }, options, undefined, done)
       })
     if (this.#ended) return read(undefined)
-    return core.replicas.read(statement, consistency, read, (error) => !isNodeFault(error))
+    const reading = core.replicas.read(statement, consistency, read, (error) => !isNodeFault(error))
+    this.#reads.add(reading)
+    try {
+      return await reading
+    } finally {
+      this.#reads.delete(reading)
+    }
+  }
+
+  /** A read that is under way may yet need the primary's pool. */
+  get busy(): boolean {
+    return this.#reads.size > 0
   }
 
   async end(): Promise<void> {
     this.#ended = true
+    await Promise.allSettled(this.#reads)
     await Promise.all([...this.#pools.values()].map((pool) => new Promise((resolve) => pool.end(resolve))))
   }
 

@@ -104,6 +104,15 @@ describe('the callback API', () => {
     expect(await failure(called((done) => connection.query('SELECT 1', done)))).toMatchObject({ fatal: true })
   })
 
+  it('serves a replica read that was made before the pool ended', async () => {
+    const pool = callbackPool()
+    const [rows] = await Promise.all([
+      called((done) => pool.replica.query('SELECT 1 AS n', done)),
+      called((done) => pool.end(done)),
+    ])
+    expect(rows).toEqual([{ n: 1 }])
+  })
+
   it("keeps mysql2's limits on waiting, and serves the next caller when a connection is destroyed", async () => {
     const pool = callbackPool(undefined, { connectionLimit: 1, queueLimit: 1, resetOnRelease: true }).promise()
     const held = await pool.getConnection()

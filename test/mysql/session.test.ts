@@ -203,6 +203,24 @@ describe('a session', () => {
     expect(await failure(connection.query('SELECT 1'))).toBe(await told)
   })
 
+  it("is swapped for another under a pool's query when all that it lost is an earlier borrower's variable", async () => {
+    const [{ insert, tokens }, { url, proxy }] = [await stage.table(), await stage.proxied()]
+    const pool = stage.realPool(url, { connectionLimit: 1 })
+    const writes = {
+      execute: (token) => pool.execute(insert, [token]),
+      query: (token) => pool.query(insert, [token]),
+      transaction: (token) => pool.transaction((tx) => tx.query(insert, [token])),
+    }
+    for (const [token, write] of Object.entries(writes)) {
+      await pool.query('SELECT @n := 1')
+      const dropped = proxy.dropNextReply(`${token}?`)
+      await write(`${token}?`)
+      await dropped
+    }
+    expect(await tokens()).toEqual(['execute?', 'query?', 'transaction?'])
+    expect(pool.stats()).toMatchObject({ total: 1, waiting: 0 })
+  })
+
   it('never sends values that were escaped for another sql_mode', async () => {
     const { connection, cut } = await stage.linked()
     const tricky = "it's \\' OR 1 -- "
