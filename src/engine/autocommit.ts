@@ -9,6 +9,7 @@ import type { Line } from './line.js'
 import { AGAIN, asksHolds, DEFAULT_MODE, deliver, PLAIN } from './sending.js'
 
 const READ_ONLY: Plan = { begin: { readOnly: true }, end: 'rollback' }
+const WATCHED: Plan = { begin: DEFAULT_MODE, end: 'commit', detectWrite: true }
 
 /** Sends a statement that is outside any transaction of the caller's. */
 export class Autocommit<Q extends Request> {
@@ -34,11 +35,15 @@ export class Autocommit<Q extends Request> {
     const holds = asksHolds(call, request)
     const digest = kind === 'begin' ? this.#context.settings.maxJournal : undefined
     const unsafe = !readOnly && (kind === 'other' || kind === 'write')
+    // So would a second run of the caller's function.
+    const watches =
+      call.options.scope && kind === 'read' && !needsPrimary && !request.streams && line.link.detectsWrites
+    const plan = readOnly ? READ_ONLY : watches ? WATCHED : holds || digest ? { holds, digest } : PLAIN
 
     tether.mayCommit = unsafe
-    const reply = await line.send(request, readOnly ? READ_ONLY : holds || digest ? { holds, digest } : PLAIN)
+    const reply = await line.send(request, plan)
     tether.mayCommit = false
-    if (unsafe) this.#committer.mayHaveCommitted(call)
+    if (unsafe || (reply.type === 'done' && reply.wrote)) this.#committer.mayHaveCommitted(call)
     if (reply.type === 'lost') {
       if (unsafe) throw this.#committer.unknown('the statement cannot run in a transaction of ours', reply.error)
       if (request.streams && !reply.unheard) throw reply.error
@@ -46,7 +51,7 @@ export class Autocommit<Q extends Request> {
       return AGAIN
     }
     if (reply.type === 'refused') {
-      if (readOnly) await rollBack(line)
+      if (plan.end) await rollBack(line)
       if (reply.refusal === 'readOnly' && (await this.#demotion.explains(line, call, reply))) return AGAIN
       if (reply.refusal === 'readOnly' && checks && !call.options.readOnly) {
         this.#committer.mayHaveCommitted(call)
@@ -54,7 +59,7 @@ export class Autocommit<Q extends Request> {
       }
     }
     this.#session.note(request, reply)
-    if (line.link.status !== 'idle' && !readOnly) this.#session.opened(call, request, reply)
+    if (line.link.status !== 'idle' && !plan.end) this.#session.opened(call, request, reply)
     return deliver(reply, call.options.scope)
   }
 

@@ -70,6 +70,8 @@ export interface Plan {
   readonly end?: 'commit' | 'rollback' | undefined
   /** Insert this just before the commit, which must not happen if the insert fails. */
   readonly marker?: Marker | undefined
+  /** Ask just before the commit whether the transaction has written. Only where the link `detectsWrites`. */
+  readonly detectWrite?: boolean | undefined
   /** Keep the request's result in the marker. Only for requests with `revive`. */
   readonly store?: boolean | undefined
   /** Fingerprint the raw result, giving up past this many bytes. */
@@ -94,6 +96,8 @@ export interface Done {
   readonly holds?: readonly string[] | undefined
   /** The marker was written. A read-only transaction skips it. */
   readonly marked?: boolean | undefined
+  /** The answer to `Plan.detectWrite`. */
+  readonly wrote?: boolean | undefined
   /** It changed something that no rollback undoes, such as a MyISAM table. */
   readonly irreversible?: boolean | undefined
 }
@@ -159,6 +163,7 @@ export interface Link<Q extends Request> {
   readonly opensImplicitly?: boolean
   /** It cannot reach the ledger: it has locked other tables, or has become another user. */
   readonly confined?: boolean
+  readonly detectsWrites?: boolean
   /** The server closes it after this many milliseconds without a request. Known after `identify`. */
   readonly idleLimit?: number
   /** Grows with every byte received. */

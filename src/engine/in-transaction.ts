@@ -77,8 +77,11 @@ export class InTransaction<Q extends Request> {
     if (line.link.status === 'failed') return this.#commitFailed(line, call, transaction)
     const seemsToRead = !transaction.wrote && (transaction.readOnly || !transaction.unreplayable)
     const marker = seemsToRead || transaction.readOnly ? undefined : this.#committer.marker(line)
+    // A view can hide a write, which a second run of the code around this transaction would repeat.
+    const mayRunAgain = transaction.managed ? transaction.scope?.parent : transaction.scope
+    const detectWrite = mayRunAgain && seemsToRead && !transaction.readOnly && line.link.detectsWrites
     const outcome = await this.#committer
-      .commit(line, request, { end: 'commit', marker }, seemsToRead ? transaction : undefined)
+      .commit(line, request, { end: 'commit', marker, detectWrite }, seemsToRead ? transaction : undefined)
       .catch((error: Error) => {
         transaction.wrote = true
         session.endTransaction(undefined)
@@ -94,6 +97,7 @@ export class InTransaction<Q extends Request> {
       session.endTransaction(false)
       return deliver(outcome, transaction.scope)
     }
+    if (outcome.type === 'done' && outcome.wrote) transaction.wrote = true
     if (transaction.wrote) {
       call.options.scope?.commit()
       this.#demotion.wrote()

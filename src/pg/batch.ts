@@ -7,7 +7,7 @@ import { type Backend, HOLDS_SQL } from './probes.js'
 import type { PgRequest } from './request.js'
 
 /** `stored` is the caller's statement and its marker as one. `end` is a COMMIT or ROLLBACK of ours. */
-export type StepRole = 'caller' | 'stored' | 'mark' | 'holds' | 'end' | 'other'
+export type StepRole = 'caller' | 'stored' | 'mark' | 'wrote' | 'holds' | 'end' | 'other'
 
 export interface Step {
   readonly role: StepRole
@@ -39,6 +39,8 @@ const SYNC = serialize.sync()
 /** A Bind's type, length, and two empty names. */
 const BIND_HEADER = 7
 const COPIED_UP_TO = 65_536
+
+const WROTE_SQL = 'SELECT pg_catalog.txid_current_if_assigned() IS NOT NULL'
 
 export const OUR_PREFIX = 'ridethrough_'
 
@@ -85,10 +87,10 @@ export class Batch {
 
   constructor(channel: Channel, request: PgRequest | undefined, plan: Plan) {
     this.channel = channel
-    const { begin, end, marker, store } = plan
+    const { begin, end, marker, store, detectWrite } = plan
     const { direct } = channel.backend
     const kind = request?.statement.kind
-    this.simple = request !== undefined && !request.bind && !store && !(kind === 'commit' && marker)
+    this.simple = request !== undefined && !request.bind && !store && !(kind === 'commit' && (marker || detectWrite))
 
     // Up to its Sync a batch is one transaction anyway, but a proxy could take it for a read.
     const isWhole = direct && !this.simple && begin !== undefined && end === 'commit'
@@ -97,6 +99,7 @@ export class Batch {
     else {
       if (request && kind !== 'commit') this.#caller(request)
       if (marker) this.#mark(marker)
+      if (detectWrite) this.#add('wrote', WROTE_SQL, channel.nameFor(WROTE_SQL, 'wrote'))
     }
     if (request && kind === 'commit') this.#caller(request)
     else if (end && !isWhole) this.#fixed('end', end === 'commit' ? 'COMMIT' : 'ROLLBACK')

@@ -46,6 +46,7 @@ export class BatchExchange implements Exchange {
   #readies: number
   #bound = false
   #marked = false
+  #wrote = false
   #holds: string[] | undefined
   #unreadable: Error | undefined
   #refused: Reply | undefined
@@ -148,6 +149,7 @@ export class BatchExchange implements Exchange {
   #ownRow(step: Step | undefined, values: readonly (string | null)[]): void {
     const [marked, tag] = values
     if (step?.role === 'holds') this.#holds = readHolds(values)
+    else if (step?.role === 'wrote') this.#wrote = values[0] === 't'
     else this.#marked = marked === 't'
     if (step?.role === 'stored')
       this.#results.push(countResult(tag ?? '', this.#request?.rowMode, this.#request?.types))
@@ -204,6 +206,7 @@ export class BatchExchange implements Exchange {
         digest: this.#digest?.finish(),
         holds: this.#holds,
         marked: this.#marked,
+        wrote: this.#wrote,
       },
     )
     return true

@@ -44,6 +44,7 @@ const MAY_CHANGE_RIGHTS = /role|authorization|read.only|set_config/i
 
 export class PgLink extends Wire implements Link<PgRequest>, Channel {
   readonly id: string = randomUUID()
+  readonly detectsWrites = true
   readonly tagSql: string
   /** Set by `identify`, which comes before any other job. */
   backend!: probes.Backend

@@ -72,7 +72,7 @@ export async function byHand(pool, work) {
   const connection = await pool.connect()
   try {
     await connection.query('BEGIN')
-    const result = await work(connection.query)
+    const result = await work((...args) => connection.query(...args))
     await connection.query('COMMIT')
     return result
   } catch (error) {

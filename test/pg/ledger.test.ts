@@ -5,7 +5,7 @@ import { describe, expect, it, onTestFinished, vi } from 'vitest'
 import { FAULTS } from '../../src/drill/faults.js'
 import { runFault } from '../../src/drill/trial.js'
 import { waitUntil } from '../../src/lab/wait.js'
-import { failure, uniqueName } from '../contract/stage.js'
+import { byHand, failure, uniqueName } from '../contract/stage.js'
 import { driver } from './driver.js'
 import { usePostgres } from './helpers.js'
 
@@ -280,6 +280,31 @@ describe('statements that cannot carry a marker', () => {
     const inTransaction = pool.transaction((query) => query(`SELECT * FROM view_${name}`))
     expect(await failure(inTransaction)).toMatchObject({ name: 'CommitUnknownError' })
     expect(await tokens()).toEqual(['a', 'a'])
+  })
+
+  it.each([
+    ['alone', (pool, sql) => pool.query(sql)],
+    ['with a parameter', (pool, sql) => pool.query(`${sql} LIMIT $1`, [1])],
+    ['in a transaction', (pool, sql) => pool.transaction((tx) => tx.query(sql))],
+    ['in one by hand', (pool, sql) => byHand(pool, (query) => query(sql))],
+  ])('are not repeated by retry when a view hid their write, %s', async (_, send) => {
+    const { name, tokens } = await stage.table()
+    const pool = stage.pgPool(undefined, { max: 1 })
+    await pool.query(`CREATE FUNCTION sneak_${name}() RETURNS int LANGUAGE sql AS
+      $$ INSERT INTO ${name} VALUES ('a') RETURNING 1 $$; CREATE VIEW view_${name} AS SELECT sneak_${name}() AS n`)
+    const conflict = 'DO $$ BEGIN RAISE serialization_failure; END $$'
+    const runsAfter = async (sql) => {
+      let runs = 0
+      const work = async () => {
+        await expect(send(pool, 'SELECT 1 / 0')).rejects.toMatchObject({ code: '22012' })
+        expect((await send(pool, sql)).rows).toEqual([{ n: 1 }])
+        if (++runs === 1) await byHand(pool, (query) => query(conflict))
+      }
+      await pool.retry(work).catch((error) => expect(error.code).toBe('40001'))
+      return runs
+    }
+    expect([await runsAfter('SELECT 1 AS n'), await runsAfter(`SELECT * FROM view_${name}`)]).toEqual([2, 1])
+    expect(await tokens()).toEqual(['a'])
   })
 })
 
