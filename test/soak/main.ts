@@ -18,7 +18,7 @@ const names = Object.keys(DATABASES)
 for (const database of DATABASE ? [checkChoice('DATABASE', DATABASE, names)] : names) {
   console.log(`${database}: ${schedule.length} faults, seed ${seed}`)
   const run = await soak({ database, seed, schedule, log: console.log })
-  for (const [name, value] of Object.entries(figures(run))) console.log(`${name.padEnd(50)}${value}`)
+  for (const [name, value] of Object.entries(figures(run))) console.log(name.padEnd(36), value ?? '-')
   const broken = violations(run.findings)
   for (const line of broken.slice(0, MOST_SHOWN)) console.log(line)
   const verdict = broken.length === 0 ? 'passed' : `FAILED with ${broken.length} violations`
