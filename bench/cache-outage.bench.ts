@@ -9,6 +9,7 @@ for (const [name, start] of Object.entries(DEPLOYMENTS)) {
   const result = await storm(deployment, workers)
   if (result.otherErrors.length > 0) throw new Error(`${name}: ${result.otherErrors[0]}`)
   table[name] = {
+    'calls/s': Math.round(result.callsPerSecond),
     'peak loads/s': result.busiestSecond,
     'loaders at once': result.mostLoaders,
     'slowest call, ms': Math.round(result.longestWait),

@@ -27,6 +27,7 @@ export async function storm(deployment: Deployment, workers: readonly Worker[], 
   const all = { redis: deployment.redis, prefix, origin: ORIGIN, ttl: '3s', ...options }
   await everyWorker((worker) => worker.call('open', all, workers.length))
   await everyWorker((worker) => worker.call('startTraffic', CALLS_PER_SECOND / workers.length, KEYS))
+  const trafficBegan = performance.now()
 
   // The node that holds the fleet's rate is the worst one to lose.
   const victim = () => deployment.primaryOf(calculateSlot(RATE_ANCHOR))
@@ -66,6 +67,7 @@ export async function storm(deployment: Deployment, workers: readonly Worker[], 
 
   await everyWorker((worker) => worker.call('synced'))
   const probes = await everyWorker((worker) => Promise.all(PROBES.map((key) => worker.call('get', key))))
+  const seconds = (performance.now() - trafficBegan) / 1000
   const reports = await everyWorker((worker) => worker.call('stopTraffic'))
   const sum = (field: 'calls' | 'refused' | 'stale') => reports.reduce((total, report) => total + report[field], 0)
   return {
@@ -73,7 +75,7 @@ export async function storm(deployment: Deployment, workers: readonly Worker[], 
     confirmedWhileFrozen,
     cameBack: probes.flat().filter((value) => value !== undefined).length,
     replayed: (await writer.call('stats')).replayedInvalidations,
-    calls: sum('calls'),
+    callsPerSecond: sum('calls') / seconds,
     refused: sum('refused'),
     stale: sum('stale'),
     otherErrors: reports.flatMap(({ otherErrors }) => otherErrors),

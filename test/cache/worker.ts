@@ -1,5 +1,6 @@
 // A process with one cache, driven by `workers.ts`.
 import { type Cache, type CacheOptions, createCache, OverloadedError } from '../../src/cache/index.js'
+import { callSteadily } from '../../src/cli/demos/cache-traffic.js'
 import { waitUntil } from '../../src/lab/wait.js'
 import { sleep } from '../../src/policy/sleep.js'
 
@@ -82,6 +83,7 @@ const actions = {
     const call = async () => {
       const key = `key${Math.floor(Math.random() * keyCount)}`
       const start = performance.now()
+      report.calls++
       unsettled++
       try {
         if ((await cache.getOrLoad(key, loader)) !== key) report.otherErrors.push('wrong value')
@@ -92,10 +94,7 @@ const actions = {
       unsettled--
       report.longestWait = Math.max(report.longestWait, performance.now() - start)
     }
-    const began = performance.now()
-    const timer = setInterval(() => {
-      for (; report.calls < ((performance.now() - began) * perSecond) / 1000; report.calls++) void call()
-    }, 10)
+    const timer = callSteadily(perSecond, call)
     stopTraffic = async () => {
       clearInterval(timer)
       await waitUntil('every call to settle', () => unsettled === 0)

@@ -2,6 +2,8 @@ import { type Sample, type TimedCall, timeSeries } from '../../drill/series.js'
 import { within } from '../../lab/wait.js'
 
 const TICK = 10
+/** Calls that are due for longer are skipped, or a starved process would spend ever longer catching up. */
+const MOST_OVERDUE = 100
 /** After the last call was made, those still open get this long. */
 const PATIENCE = 5000
 /** Over a shorter step, a permitted burst would look like a rate past the limit. */
@@ -19,7 +21,16 @@ export interface Tally {
   mostQueriesAtOnce: number
 }
 
-/** Calls at a steady rate, whether or not earlier ones have ended, and counts the queries that they cause. */
+/** Calls at a steady rate, whether or not earlier calls have ended, until the timer is cleared. */
+export function callSteadily(perSecond: number, call: () => void): NodeJS.Timeout {
+  let dueAt = performance.now()
+  return setInterval(() => {
+    const now = performance.now()
+    for (dueAt = Math.max(dueAt, now - MOST_OVERDUE); dueAt < now; dueAt += 1000 / perSecond) call()
+  }, TICK)
+}
+
+/** Makes steady calls, and counts the queries that they cause. */
 export class Traffic {
   readonly queryTimes: number[] = []
   readonly #answered: TimedCall[] = []
@@ -28,12 +39,8 @@ export class Traffic {
   #running = 0
   #timer: NodeJS.Timeout | undefined
 
-  start(perSecond: number, call: (serial: number) => Promise<unknown>): void {
-    const began = performance.now()
-    let sent = 0
-    this.#timer = setInterval(() => {
-      while (sent < ((performance.now() - began) * perSecond) / 1000) this.#watch(call(sent++))
-    }, TICK)
+  start(perSecond: number, call: () => Promise<unknown>): void {
+    this.#timer = callSteadily(perSecond, () => this.#watch(call()))
   }
 
   nextPhase(): Tally {
