@@ -7,6 +7,8 @@ import { FAULTS, type Scene } from './faults.js'
 import { startTeller } from './teller.js'
 import { type Findings, isForbidden } from './verdict.js'
 
+const SERVER_LOG_SHOWN = 6000
+
 export interface SoakOptions {
   database: DatabaseName
   seed: number
@@ -97,6 +99,7 @@ export async function soak({ database: name, seed, schedule, log = () => {} }: S
       findings.lastLedger = await measureLedger(scene)
     } catch (error) {
       if (!/^(hang|crash):/.test(error.message)) {
+        for (const node of cluster.nodes) log(`${node.name}:\n${node.server.output().slice(-SERVER_LOG_SHOWN)}`)
         const ended = findings.outcomes.filter((outcome) => outcome.during === during).length
         throw new Error(`the lab failed during ${during}, in which ${ended} transfers ended`, { cause: error })
       }
