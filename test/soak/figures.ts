@@ -31,7 +31,6 @@ export function figures({ findings, stats, duration }: Awaited<ReturnType<typeof
     'Timers, first → last third': worstTrend('timers'),
     'Most markers waiting to be pruned': most(({ markers, sockets }) => markers - sockets),
     'Ledger rows at the end': lastLedger && number(lastLedger.markers + lastLedger.tombstones),
-    'Tombstones among them': lastLedger && number(lastLedger.tombstones),
     'Connections that wrote to it': lastLedger && number(lastLedger.sockets),
   }
 }
