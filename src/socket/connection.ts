@@ -20,7 +20,8 @@ export interface ConnectionOwner {
   connected(): void
   ready(): void
   message(message: unknown, size: number): void
-  ack(id: MessageId): void
+  /** Whether a message was waiting for it. If so, `drain` follows. */
+  ack(id: MessageId): boolean
   drain(): void
   failed(error: LinkError): void
   /** Whether the reader has fallen behind. */
@@ -218,10 +219,12 @@ export class Connection {
       this.fail(faultFrom('protocol', 'heartbeat.pong or ack.ackOf threw on a message', error))
       return
     }
+    // First, because a listener may use the id again, or end the connection.
+    const released = acknowledged !== undefined && !this.#destroyed && this.#owner.ack(acknowledged)
     if (this.#early) {
       this.#early.push(message, size)
       this.updateFlow()
     } else this.#owner.message(message, size)
-    if (acknowledged !== undefined && !this.#destroyed) this.#owner.ack(acknowledged)
+    if (released && !this.#destroyed) this.#owner.drain()
   }
 }

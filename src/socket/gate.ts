@@ -4,6 +4,10 @@ export class Gate {
   #resolve: (() => void) | undefined
   #reject: ((error: unknown) => void) | undefined
 
+  get awaited(): boolean {
+    return this.#promise !== undefined
+  }
+
   wait(): Promise<void> {
     this.#promise ??= new Promise((resolve, reject) => {
       this.#resolve = resolve

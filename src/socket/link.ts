@@ -15,6 +15,8 @@ export interface Link {
   readonly protocol?: string | undefined
   /** Done with `body` when it returns, so the caller may change it. */
   write(body: Body, bytes: number): void
+  /** Writes what it has gathered. Returns whether the kernel has it all; if not, `drain` says when to ask again. */
+  flush(): boolean
   /** Only on transports with pings of their own. */
   ping?(serial: number): void
   pause(): void

@@ -117,6 +117,11 @@ export class Outbox {
     this.#watchAcks()
   }
 
+  /** Returns whether nothing is left in this process, not even in the link's buffers. */
+  flush(): boolean {
+    return this.size === 0 && (this.#connection?.link.flush() ?? true)
+  }
+
   /** Returns whether a written message was waiting for it. */
   ack(id: MessageId): boolean {
     const entry = this.#ids.get(String(id))

@@ -80,9 +80,9 @@ export class ReconnectingSocket<In = string | Buffer, Out = string | Uint8Array>
     return this.#wait(this.#gates.drained, !this.#stopped && this.#outbox.hasRoom)
   }
 
-  /** Resolves once every message has been written to a connection, and acknowledged if it has an id. */
+  /** Resolves once every message has been handed to the operating system, and acknowledged if it has an id. */
   flushed(): Promise<void> {
-    return this.#wait(this.#gates.flushed, !this.#stopped && this.#outbox.size === 0)
+    return this.#wait(this.#gates.flushed, !this.#stopped && this.#outbox.flush())
   }
 
   /** Drops any connection and starts afresh, at once. It reopens a closed socket, unless its signal has aborted. */
@@ -145,7 +145,7 @@ export class ReconnectingSocket<In = string | Buffer, Out = string | Uint8Array>
     ready: () => this.#dispatch('ready'),
     failed: (error) => this.#dispatch(this.#connection?.stable ? 'stable-lost' : 'failed', error),
     congested: () => this.#reader.congested && this.state === 'open',
-    ack: (id) => this.ack(id),
+    ack: (id) => this.#outbox.ack(id),
     drain: () => {
       this.#outbox.pump()
       this.#progress()
@@ -259,10 +259,8 @@ export class ReconnectingSocket<In = string | Buffer, Out = string | Uint8Array>
 
   /** Tells whoever waits on the outbox what has changed. */
   #progress(): void {
-    if (this.#outbox.size === 0) {
-      this.#gates.flushed.open()
-      if (this.state === 'closing') this.#connection?.end()
-    }
+    if (this.#gates.flushed.awaited && this.#outbox.flush()) this.#gates.flushed.open()
+    if (this.state === 'closing' && this.#outbox.size === 0) this.#connection?.end()
     if (!this.#stopped && this.#outbox.hasRoom) {
       this.#gates.drained.open()
       if (this.#owesDrain) this.#announcer.add(() => this.emit('drain'))

@@ -27,6 +27,7 @@ export class StreamLink implements Link {
   #writing = new ByteBuffer()
   #flushScheduled = false
   #full = false
+  #flushAwaited = false
   #ending = false
 
   constructor(address: StreamAddress, settings: Settings, events: LinkEvents) {
@@ -85,6 +86,12 @@ export class StreamLink implements Link {
     }
   }
 
+  flush(): boolean {
+    this.#flush()
+    this.#flushAwaited = this.#filling.length > 0 || this.socket.writableLength > 0
+    return !this.#flushAwaited
+  }
+
   pause(): void {
     this.socket.pause()
   }
@@ -95,7 +102,7 @@ export class StreamLink implements Link {
 
   end(): void {
     this.#ending = true
-    if (this.#filling.length > 0) this.socket.write(this.#filling.view())
+    if (this.#filling.length > 0) this.socket.write(this.#filling.view(), this.#written)
     this.#filling = new ByteBuffer()
     this.socket.end()
   }
@@ -126,8 +133,8 @@ export class StreamLink implements Link {
     if (error || this.socket.writableLength > 0) return
     this.#writing.clear()
     this.#flush()
-    if (!this.#full) return
-    this.#full = false
+    if (!this.#full && !this.#flushAwaited) return
+    this.#full = this.#flushAwaited = false
     this.#events.drain()
   }
 }

@@ -16,6 +16,8 @@ export class WebSocketLink implements Link {
   readonly #events: LinkEvents
   #ws: WebSocket | undefined
   #compressing = false
+  /** Writes whose callback has yet to come. */
+  #unfinished = 0
   #corked = false
   #full = false
   #ending = false
@@ -43,12 +45,19 @@ export class WebSocketLink implements Link {
       this.socket?.cork()
       process.nextTick(this.#uncork)
     }
-    if (this.#full || ws.bufferedAmount + bytes < LINK_BUFFER_BYTES) {
-      ws.send(data)
-      return
-    }
-    this.#full = true
-    ws.send(data, this.#written)
+    if (!this.#full && ws.bufferedAmount + bytes >= LINK_BUFFER_BYTES) {
+      this.#full = true
+      ws.send(data, this.#expect(true))
+    } else if (this.#compressing) ws.send(data, this.#expect())
+    else ws.send(data)
+  }
+
+  flush(): boolean {
+    const socket = this.socket as Socket
+    this.#uncork()
+    // Only a write can report on those before it. Compressed messages, which reach the socket late, have their own.
+    if (this.#unfinished === 0 && socket.writableLength > 0 && socket.writable) socket.write('', this.#expect())
+    return this.#unfinished === 0 && socket.writableLength === 0
   }
 
   ping(serial: number): void {
@@ -124,9 +133,13 @@ export class WebSocketLink implements Link {
     this.socket?.uncork()
   }
 
-  readonly #written = (error?: Error): void => {
-    if (error) return
-    this.#full = false
-    this.#events.drain()
+  /** Gives the callback for one write. `filled`: it is the write that made the link full. */
+  #expect(filled: boolean = false): (error?: Error | null) => void {
+    this.#unfinished++
+    return (error) => {
+      if (error) return
+      if (filled) this.#full = false
+      if (--this.#unfinished === 0 || filled) this.#events.drain()
+    }
   }
 }

@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, it, onTestFinished, vi } from 'vitest'
-import { client, numbered, PING, quietClient, scriptedServer, until } from './helpers.js'
+import { client, numbered, PING, quietClient, scriptedServer, sendAndExit, until } from './helpers.js'
 
 const idOf = (line: unknown) => /^\d+/.exec(String(line))?.[0]
 const never = () => new Promise(() => {})
@@ -39,6 +39,14 @@ it('delivers what was sent just before close', async () => {
   for (const line of numbered(50_000)) socket.send(line)
   await socket.close()
   expect([lines[0]?.length, lines[0]?.at(-1), undelivered, lost]).toEqual([50_000, '50000 reading', [], []])
+})
+
+it.each([5, 12_000_000])('loses none of %d bytes when the process exits right after flushed()', async (size) => {
+  const { address, peer } = await scriptedServer()
+  await sendAndExit(address, String(size))
+  const from = await peer()
+  await until(() => from.destroyed)
+  expect(from.bytesRead).toBe(size)
 })
 
 it("does not take a peer's earlier close for a receipt", async () => {
@@ -97,6 +105,20 @@ it('resends only what is unacknowledged, in order, ahead of the queue', async ()
   expect([socket.ack(3), socket.ack(3)]).toEqual([true, false])
   await socket.close()
   expect(undelivered.map(({ inFlight }) => inFlight)).toEqual([['no id'], ['1 a', '4 d']])
+})
+
+it('has counted an acknowledgement by the time a listener sees it', async () => {
+  const { address, lines } = await scriptedServer((line, peer) => peer.write(`${idOf(line)}\n`))
+  const { socket, undelivered } = client(address, { ack: { idOf, ackOf: (line) => line } })
+  const waiting: number[] = []
+  socket.on('message', () => {
+    if (waiting.push(socket.stats().unacknowledged) === 1) socket.send('1 reuses the id')
+    else socket.reconnect()
+  })
+  socket.send('1 first')
+  await until(() => waiting.length === 2)
+  await socket.close()
+  expect([waiting, lines[0], undelivered]).toEqual([[0, 0], ['1 first', '1 reuses the id'], []])
 })
 
 it('resumes from a cumulative acknowledgement that comes in the handshake', async () => {

@@ -1,8 +1,11 @@
+import { execFile } from 'node:child_process'
 import { once } from 'node:events'
 import { type AddressInfo, createServer, type Socket } from 'node:net'
 import { createInterface } from 'node:readline'
+import { promisify } from 'node:util'
 import { connect, type LinkError, type SocketOptions, type Undelivered } from 'ridethrough/socket'
 import { onTestFinished } from 'vitest'
+import { nodeArguments } from '../../src/lab/node-script.js'
 import { waitUntil } from '../../src/lab/wait.js'
 
 export const QUICK = { attempts: Infinity, backoff: { base: 5, cap: 20 } }
@@ -10,6 +13,11 @@ export const PING = { ping: 'PING', pong: 'PONG' }
 
 export const until = (check: () => unknown) => waitUntil(String(check), check, { interval: 2 })
 export const numbered = (count: number) => Array.from({ length: count }, (_, index) => `${index + 1} reading`)
+
+export const sendAndExit = (...args: string[]) =>
+  promisify(execFile)(process.execPath, [...nodeArguments('send-and-exit', import.meta.url), ...args], {
+    timeout: 50_000,
+  })
 
 /** A socket that retries quickly and is closed after the test, with a record of all but its messages. */
 export function quietClient(address: string | string[], options: SocketOptions<string, string | Buffer> = {}) {

@@ -4,7 +4,7 @@ import type { AddressInfo } from 'node:net'
 import { inspect } from 'node:util'
 import { expect, it, onTestFinished } from 'vitest'
 import { type ServerOptions, type WebSocket, WebSocketServer } from 'ws'
-import { client, quietClient, until } from './helpers.js'
+import { client, quietClient, sendAndExit, until } from './helpers.js'
 
 async function serve(onConnection: (ws: WebSocket, request: IncomingMessage) => unknown, options?: ServerOptions) {
   const server = new WebSocketServer({ host: '127.0.0.1', port: 0, ...options }).on('connection', onConnection)
@@ -28,6 +28,23 @@ it.each([false, true])('keeps text and bytes apart, as they were at the call (co
   await until(() => messages.length === 4)
   expect(messages).toEqual([Buffer.alloc(2000, 1), Buffer.alloc(2000, 2), 'two\nlines', ''])
 })
+
+it.each([['5'], ['12000000'], ['5000', 'compressed']])(
+  'lets the process exit after flushed(): %s bytes',
+  async (...args) => {
+    const sizes: number[] = []
+    let closed = false
+    const measure = (ws: WebSocket) =>
+      ws
+        .on('message', (data: Buffer) => sizes.push(data.length))
+        .on('close', () => {
+          closed = true
+        })
+    await sendAndExit(await serve(measure, { perMessageDeflate: true }), ...args)
+    await until(() => closed)
+    expect(sizes).toEqual([Number(args[0])])
+  },
+)
 
 it('delivers a greeting to a listener that is added after awaiting open', async () => {
   const { socket } = quietClient(await serve((ws) => ws.send('hello')))
