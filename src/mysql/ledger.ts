@@ -118,7 +118,9 @@ export async function lastMarkers(ask: Ask, ledger: string, sockets: readonly st
 
 export async function prune(ask: Ask, ledger: string, ranges: readonly MarkerRange[]): Promise<void> {
   const spans = ranges.map(({ socket, from, to }) => `socket = x'${socket}' AND n >= ${from} AND n < ${to}`)
-  await upkeep(ask, () => ask(`DELETE FROM ${ledger}.${COMMITS} WHERE committed AND (${spans.join(' OR ')})`))
+  await upkeep(ask, () =>
+    ask(`${ON_PRIMARY}DELETE FROM ${ledger}.${COMMITS} WHERE committed AND (${spans.join(' OR ')})`),
+  )
 }
 
 /** Finds rows with a plain read, which locks nothing, so that a round with nothing to do writes nothing. */
@@ -127,7 +129,7 @@ export async function sweep(ask: Ask, ledger: string): Promise<boolean> {
     const from = `FROM ${ledger}.${table} WHERE ${expired}`
     const rows = await ask(`${ON_PRIMARY}SELECT HEX(${key}) ${from} LIMIT ${SWEEP_BATCH}`)
     const list = [...new Set(rows.map(([hex]) => `x'${hex}'`))].join(', ')
-    if (list) await upkeep(ask, () => ask(`DELETE ${from} AND ${key} IN (${list})`))
+    if (list) await upkeep(ask, () => ask(`${ON_PRIMARY}DELETE ${from} AND ${key} IN (${list})`))
     return rows.length >= SWEEP_BATCH
   }
   const moreMarkers = await batch(COMMITS, 'socket', 'at < UTC_TIMESTAMP() - INTERVAL 24 HOUR')
@@ -141,20 +143,23 @@ function upkeep(ask: Ask, work: () => Promise<Row[]>): Promise<Row[]> {
   )
 }
 
-/** Runs a transaction that waits only briefly for locks, and leaves the session as it was. */
+/**
+ * Runs `work`, whose first statement is a write that waits only briefly for locks, and leaves the session as it was.
+ * In autocommit, because a transaction whose socket is lost between two statements could keep its locks for hours.
+ */
 async function briefly<T>(ask: Ask, isolation: string | undefined, work: () => Promise<T>): Promise<T> {
-  const [usual] = await ask(`${ON_PRIMARY}SELECT @@session.innodb_lock_wait_timeout LIMIT 1`)
-  await ask(`SET SESSION innodb_lock_wait_timeout = ${LOCK_WAIT_SECONDS}`)
+  const [usual] = await ask(`${ON_PRIMARY}SELECT @@session.innodb_lock_wait_timeout, @@session.autocommit + 0 LIMIT 1`)
+  const set = (seconds: unknown, autocommit: unknown): Promise<Row[]> =>
+    ask(`SET SESSION innodb_lock_wait_timeout = ${Number(seconds)}, autocommit = ${Number(autocommit)}`)
+  await set(LOCK_WAIT_SECONDS, 1)
   try {
-    if (isolation) await ask(`SET TRANSACTION ISOLATION LEVEL ${isolation}`)
-    await ask(`${ON_PRIMARY}START TRANSACTION READ WRITE`)
-    const result = await work()
-    await ask(ON_PRIMARY + COMMIT)
-    return result
+    await ask(`SET TRANSACTION ${isolation ? `ISOLATION LEVEL ${isolation}, ` : ''}READ WRITE`)
+    return await work()
   } catch (error) {
+    // A statement that failed early has not used up that SET TRANSACTION.
     await ask(ROLLBACK)
     throw error
   } finally {
-    await ask(`SET SESSION innodb_lock_wait_timeout = ${Number(usual?.[0])}`)
+    await set(usual?.[0], usual?.[1])
   }
 }

@@ -28,6 +28,7 @@ export function useMariaDb(options?) {
       const { primary, password } = stage.cluster
       await primary.query(`CREATE USER ${name} IDENTIFIED BY '${password}'`)
       for (const grant of grants) await primary.query(`GRANT ${grant} TO ${name}`)
+      for (const node of stage.cluster.standbys) await node.catchUp()
       return { user: name, url: url.replace('//app:', `//${name}:`) }
     },
   }

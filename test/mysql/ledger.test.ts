@@ -239,6 +239,16 @@ describe('the traps', () => {
     expect(await failure(connection.query('SELECT LAST_INSERT_ID()'))).toMatchObject({ name: 'StateLostError' })
   })
 
+  it('is not blocked by its own fence, when that one loses its socket and the server never hears', async () => {
+    const { pool, proxy, insert, tokens } = await stage.warm({ failover: { deadline: '10s' } })
+    const dropped = proxy.dropNextReply(commitRequest)
+    const writing = pool.query(insert, ['a'])
+    await dropped
+    ;(await proxy.holdNextRequest('SELECT committed')).resetClient()
+    await writing
+    expect(await tokens()).toEqual(['a'])
+  })
+
   it('waits for the replica before it calls a commit in doubt committed', async () => {
     const { pool, proxy, insert, tokens } = await stage.warm()
     await stage.cluster.standby.pauseReplication()
