@@ -42,8 +42,10 @@ export function hopeless<Q extends Request>(
   )
   // One misconfigured standby must not fail the calls that wait for another to be promoted.
   const anyAnswers = monitors.some((monitor) => monitor.identity)
+  // Nor those that wait for a primary which is only slow to let us in.
+  const anyGreets = monitors.some((monitor) => !monitor.report && monitor.pulse !== 'dead' && monitor.greeted)
   const fatal = failures.find(
-    ({ monitor, fault }) => fault === 'fatal' && (!primary || monitor === primary || !anyAnswers),
+    ({ monitor, fault }) => fault === 'fatal' && (monitor === primary || (!anyGreets && (!primary || !anyAnswers))),
   )
   if (fatal) return fatal.error
   const typos = failures.filter(({ monitor, fault }) => fault === 'unknownHost' && !monitor.known)

@@ -78,6 +78,11 @@ export class Monitor<Q extends Request> {
     return this.#askedAt !== undefined && performance.now() - this.#askedAt > 15 + 2 * this.#roundTrip
   }
 
+  /** The node has begun to answer a dial that is not yet through. */
+  get greeted(): boolean {
+    return [...this.#dials].some((link) => link.received > 0)
+  }
+
   start(): void {
     this.#dialedAt = -Infinity
     this.#beat()
@@ -193,8 +198,7 @@ export class Monitor<Q extends Request> {
    * that says nothing is worth that risk, since no other node can tell us that it has moved.
    */
   #overlapAfter(): number {
-    const silent = [...this.#dials].every((link) => link.received === 0)
-    return Math.max(this.#alone ? (silent ? DIAL_GAP : SHORT_DIAL) : this.#span, 2 * this.dialTime)
+    return Math.max(this.#alone ? (this.greeted ? SHORT_DIAL : DIAL_GAP) : this.#span, 2 * this.dialTime)
   }
 
   get #alone(): boolean {

@@ -268,6 +268,17 @@ describe('a client', () => {
     await waitUntil('a new socket', async () => (await tenant(pool)) === null)
   })
 
+  it('waits for a slow primary while a standby refuses the login', async () => {
+    const { standby } = stage.cluster
+    const { url, proxy } = await stage.proxied()
+    await standby.query('SELECT pg_wal_replay_pause()')
+    onTestFinished(() => standby.query('SELECT pg_wal_replay_resume()'))
+    const login = uniqueName('fresh')
+    const loginUrl = await stage.login(login, (await stage.table()).name, url)
+    proxy.delay = 250
+    expect((await stage.pgPool(loginUrl).query('SELECT current_user')).rows).toEqual([{ current_user: login }])
+  })
+
   it('keeps a socket past its lifetime once its password has expired, and ends with it', async () => {
     const { url, proxy } = await stage.proxied()
     const login = uniqueName('expiring')
