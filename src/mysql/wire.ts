@@ -100,7 +100,8 @@ export abstract class Wire {
     }
     // The handshake is left to finish.
     const grace = ++abandoned % LONG_GRACE_EVERY === 0 ? LONG_GRACE : HANDSHAKE_GRACE
-    setTimeout(() => connection.stream.destroy(), grace).unref()
+    const timer = setTimeout(() => connection.stream.destroy(), grace).unref()
+    connection.stream.once('close', () => clearTimeout(timer))
     this.keepProcessAlive(false)
     this.#tell(error)
   }
