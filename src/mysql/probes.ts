@@ -110,6 +110,8 @@ export async function hasReplayed({ ask, connection }: Wire, positions: readonly
       ? `MASTER_GTID_WAIT(${connection.escape(place)}, 0) = 0`
       : `GTID_SUBSET(${connection.escape(place)}, @@global.gtid_executed)`,
   )
-  const [row] = tests.length > 0 ? await ask(`SELECT ${tests.join(', ')}`) : []
+  // mysql2 compiles and keeps a parser for each new list of column names.
+  const columns = tests.map((test, index) => `${test} AS c${index}`)
+  const [row] = columns.length > 0 ? await ask(`SELECT ${columns.join(', ')}`) : []
   return positions.map((place) => row?.[places.indexOf(place)] === '1')
 }
