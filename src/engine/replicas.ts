@@ -45,6 +45,8 @@ export class Replicas<Q extends Request> {
   #timer: NodeJS.Timeout | undefined
   #usedAt = 0
   #turn = 0
+  #reading = 0
+  readonly #onFinished: (() => void)[] = []
 
   constructor(context: Context<Q>) {
     this.#context = context
@@ -65,18 +67,29 @@ export class Replicas<Q extends Request> {
     const since = consistency === 'eventual' ? 0 : wroteAt
     const tried = new Set<Monitor<Q>>()
     counters.replicaReads++
-    while (!statement.needsPrimary) {
-      const standby = this.#pick(since, tried) ?? (await this.#awaitPick(since, tried))
-      if (!standby) break
-      tried.add(standby)
-      try {
-        return await read(standby)
-      } catch (error) {
-        if (isStatementError(error as Error)) throw error
+    this.#reading++
+    try {
+      while (!statement.needsPrimary) {
+        const standby = this.#pick(since, tried) ?? (await this.#awaitPick(since, tried))
+        if (!standby) break
+        tried.add(standby)
+        try {
+          return await read(standby)
+        } catch (error) {
+          if (isStatementError(error as Error)) throw error
+        }
       }
+      counters.replicaFallbacks++
+      return await read(undefined)
+    } finally {
+      if (--this.#reading === 0) for (const callback of this.#onFinished.splice(0)) callback()
     }
-    counters.replicaFallbacks++
-    return read(undefined)
+  }
+
+  /** Calls back once no read is under way, since each may yet need the primary's pool. */
+  whenFinished(callback: () => void): void {
+    if (this.#reading === 0) callback()
+    else this.#onFinished.push(callback)
   }
 
   close(): void {

@@ -64,10 +64,9 @@ export class Pool extends BasePool {
 
   override end(callback?: Callback): void {
     const replicasEnded = this.#replicas.end()
-    const end = (): void =>
-      super.end((error) => void replicasEnded.then(() => callback && process.nextTick(callback, error)))
-    if (this.#replicas.busy) void replicasEnded.then(end)
-    else end()
+    this[CORE].replicas.whenFinished(() =>
+      super.end((error) => void replicasEnded.then(() => callback && process.nextTick(callback, error))),
+    )
   }
 
   readonly #borrow: Borrow<MysqlRequest, Transaction> = (signal) =>

@@ -22,7 +22,6 @@ export class ReplicaPools {
   readonly #primary: BasePool
   readonly #acquireTimeout: number
   readonly #pools = new Map<Monitor<MysqlRequest>, BasePool>()
-  readonly #reads = new Set<Promise<Result>>()
   #ended = false
 
   constructor(primary: BasePool, acquireTimeout: number) {
@@ -49,23 +48,11 @@ export class ReplicaPools {
         pool[method === 'query' ? QUERY : EXECUTE]({ readOnly }, options, undefined, done)
       })
     if (this.#ended) return read(undefined)
-    const reading = core.replicas.read(statement, consistency, read, (error) => !isNodeFault(error))
-    this.#reads.add(reading)
-    try {
-      return await reading
-    } finally {
-      this.#reads.delete(reading)
-    }
-  }
-
-  /** A read that is under way may yet need the primary's pool. */
-  get busy(): boolean {
-    return this.#reads.size > 0
+    return core.replicas.read(statement, consistency, read, (error) => !isNodeFault(error))
   }
 
   async end(): Promise<void> {
     this.#ended = true
-    await Promise.allSettled(this.#reads)
     await Promise.all([...this.#pools.values()].map((pool) => new Promise((resolve) => pool.end(resolve))))
   }
 

@@ -70,7 +70,9 @@ export class Pool extends BasePool {
   override end(callback?: (error?: Error) => void): Promise<unknown> | undefined {
     if (!callback) return promised((settle) => this.end(settle as () => void))
     const replicasEnded = this.#replicas.end().catch(() => {})
-    super.end((error?: Error) => void replicasEnded.then(() => process.nextTick(callback, error)))
+    this[CORE].replicas.whenFinished(() =>
+      super.end((error?: Error) => void replicasEnded.then(() => process.nextTick(callback, error))),
+    )
     return undefined
   }
 

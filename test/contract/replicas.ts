@@ -15,6 +15,13 @@ export function describeReplicas(driver: Driver) {
         return ports.size === nodes.length && nodes.every(({ port }) => ports.has(port))
       })
 
+    it('serves a read that began before the pool was ended', async () => {
+      const pool = stage.pool()
+      const reading = pool.read('SELECT 7 AS n', [])
+      await pool.end()
+      expect(await reading).toEqual([{ n: 7 }])
+    })
+
     it('shares reads among standbys, moves them when one dies, and falls back to the primary', async () => {
       const pool = stage.pool()
       const { primary, standbys } = stage.cluster
