@@ -1,9 +1,10 @@
 import calculateSlot from 'cluster-key-slot'
 import { expect, it, onTestFinished } from 'vitest'
-import { RATE_ANCHOR } from '../../src/cache/redis/keys.js'
+import { Keys, RATE_ANCHOR } from '../../src/cache/redis/keys.js'
+import { MAX_PENDING } from '../../src/cache/redis/outbox.js'
 import { startRedisCluster } from '../../src/lab/redis-cluster.js'
 import { waitUntil } from '../../src/lab/wait.js'
-import { keys, openPair, synced } from './helpers.js'
+import { away, keys, openPair, synced, WATCHFUL } from './helpers.js'
 
 it('applies every delete while a slot changes hands', async () => {
   const cluster = await startRedisCluster({ shards: 2, replicas: 0 })
@@ -32,4 +33,27 @@ it('applies every delete while a slot changes hands', async () => {
   expect(await reader.getMany(all)).toEqual(all.map(() => undefined))
   expect(await writer.set('after', 1)).toEqual({ pending: false })
   expect(await reader.get('after')).toBe(1)
+})
+
+it("invalidates a tag on other shards too when its own shard's backlog overflows", async () => {
+  const cluster = await startRedisCluster({ shards: 2, replicas: 0, nodeTimeout: 60_000 })
+  onTestFinished(() => cluster.stop())
+  const names = new Keys('shop')
+  const [writer, reader] = await openPair({ redis: cluster.options, prefix: 'shop', ...WATCHFUL }, { memory: false })
+  const ofTag = await cluster.primaryOf(calculateSlot(names.tag('t')))
+  let key = 'k'
+  while ((await cluster.primaryOf(calculateSlot(names.value(key)))) === ofTag) key += 'k'
+  await waitUntil('the value to be shared', async () => {
+    await writer.set(key, 'old', { tags: ['t'] })
+    return (await reader.get(key)) === 'old'
+  })
+
+  ofTag.freeze()
+  await away(writer)
+  await writer.invalidateTag('t')
+  // The brace ends the part of the name that is hashed, so all of these are in the tag's slot.
+  for (const other of keys(MAX_PENDING, 't}')) await writer.delete(other)
+  ofTag.thaw()
+  await synced(writer, reader)
+  expect(await reader.get(key)).toBeUndefined()
 })

@@ -42,8 +42,8 @@ export class Keys {
     return `${this.#prefix}:shard:1:{${anchor}}:${name}`
   }
 
-  /** A SCAN pattern for the values or leases whose ids start with `scope`. */
-  pattern(kind: 'value' | 'lease', scope: string): string {
+  /** A SCAN pattern for the values, leases or tags whose ids start with `scope`. */
+  pattern(kind: 'value' | 'lease' | 'tag', scope: string): string {
     return `${this[kind](scope)
       .slice(0, -1)
       .replace(/[*?[\]\\]/g, '\\$&')}*`

@@ -6,7 +6,9 @@ import type { Keys } from './keys.js'
  * stores its value before its lease is found has then done so before the values are searched.
  */
 export async function sweep(commands: Commands, keys: Keys, scope: string, clustered: boolean): Promise<boolean> {
-  for (const kind of ['lease', 'value'] as const) {
+  // A sweep of everything also stands in for an overflowed backlog, whose tags may have values on other nodes.
+  const tags = clustered && scope === '' ? (['tag'] as const) : []
+  for (const kind of ['lease', 'value', ...tags] as const) {
     let cursor = '0'
     do {
       const page = await commands.call('scan', cursor, 'MATCH', keys.pattern(kind, scope), 'COUNT', 1000)
