@@ -1,3 +1,5 @@
+import { once } from 'node:events'
+import { type AddressInfo, connect, createServer } from 'node:net'
 import { Redis } from 'ioredis'
 import { RemoteLoadError, readRedisHealth } from 'ridethrough/cache'
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest'
@@ -182,6 +184,14 @@ describe('one cache', () => {
     expect(await admin.exists('shop:ridethrough:value:{:k}')).toBe(0)
   })
 
+  it("follows the caller's client to a database that it has selected", async () => {
+    const client = new Redis(redis)
+    onTestFinished(() => client.disconnect())
+    await client.select(4)
+    await open({ redis: client, ...PATIENT }).set('k', 1)
+    expect(await client.exists('ridethrough:value:{:k}')).toBe(1)
+  })
+
   it('works on with a wrong password, says so, and does not repeat the password', async () => {
     const warn = vi.spyOn(process, 'emitWarning').mockImplementation(() => {})
     onTestFinished(() => warn.mockRestore())
@@ -191,6 +201,37 @@ describe('one cache', () => {
     expect((await import('node:util')).inspect(error, { depth: 9 })).not.toContain('swordfish')
     expect(warn).toHaveBeenCalledTimes(1)
     expect(await cache.getOrLoad('k', () => 1)).toBe(1)
+  })
+
+  it('does not use database 0 in place of one that Redis lacks', async () => {
+    const warn = vi.spyOn(process, 'emitWarning').mockImplementation(() => {})
+    onTestFinished(() => warn.mockRestore())
+    const prefix = newPrefix()
+    await open({ redis, prefix, ...PATIENT }).set('k', 'of database 0')
+    const cache = open({ redis: `${redis}/99`, prefix, ...PATIENT })
+    expect(await cache.getOrLoad('k', () => 'its own')).toBe('its own')
+    await expect(cache.ready()).rejects.toThrow('DB index is out of range')
+    expect(warn).toHaveBeenCalledTimes(1)
+  })
+
+  it('does not take a long reply that is still arriving for silence', async () => {
+    const relay = createServer({ noDelay: true }, async (client) => {
+      const upstream = connect(server.port, server.host)
+      client.on('error', () => {}).pipe(upstream)
+      for await (const chunk of upstream) {
+        for (let at = 0; at < chunk.length; at += 1000) {
+          if (at > 0) await sleep(20)
+          client.write(chunk.subarray(at, at + 1000))
+        }
+      }
+      client.destroy()
+    })
+    await once(relay.listen(0, '127.0.0.1'), 'listening')
+    onTestFinished(() => void relay.close())
+    const slowly = redis.replace(`:${server.port}`, `:${(relay.address() as AddressInfo).port}`)
+    const [near, far] = await openPair({ redis }, { redis: slowly, redisTimeout: 500 })
+    await near.set('k', 'x'.repeat(50_000))
+    expect((await far.get<string>('k'))?.length).toBe(50_000)
   })
 
   it('still reads, loads and invalidates when Redis is out of memory', async () => {

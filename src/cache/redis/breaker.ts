@@ -31,7 +31,7 @@ export class Breaker {
     this.commands = undefined
     this.cause = new RedisUnavailableError(this.node, problem)
     // The cache works on without Redis, so a wrong password could go unnoticed for a long time.
-    if (!this.#reported && /WRONGPASS|NOAUTH|NOPERM|certificate/.test(this.cause.message))
+    if (!this.#reported && /WRONGPASS|NOAUTH|NOPERM|DB index|SELECT|certificate/.test(this.cause.message))
       process.emitWarning(this.cause)
     this.#report()
   }

@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module'
 import type { Cluster, ClusterNode, Redis, RedisOptions } from 'ioredis'
 import { OptionError } from '../../policy/errors.js'
-import { refuse } from '../../policy/options.js'
+import { checkNumber, refuse } from '../../policy/options.js'
 import type { RedisSource } from '../options.js'
 
 /** A client that is only ever copied, so the caller's own keeps its settings and its connection. */
@@ -22,11 +22,11 @@ export function loadIoredis(): typeof import('ioredis') {
 export function toTemplate(source: RedisSource): Template {
   if (typeof source === 'string') {
     if (!/^rediss?:\/\/./.test(source) || !URL.canParse(source)) refuse('cache.redis', EXPECTED, source)
-    return new (loadIoredis().Redis)(source, { lazyConnect: true })
+    return checkNumbers(new (loadIoredis().Redis)(source, { lazyConnect: true }))
   }
   if (typeof source !== 'object' || source === null || Array.isArray(source)) refuse('cache.redis', EXPECTED, source)
   if ('duplicate' in source)
-    return 'isCluster' in source ? (source as Template) : refuse('cache.redis', EXPECTED, source)
+    return 'isCluster' in source ? inItsDatabase(source as Template) : refuse('cache.redis', EXPECTED, source)
   if ('cluster' in source) {
     const { cluster: nodes, ...options } = source
     if (!Array.isArray(nodes) || nodes.length === 0) refuse('cache.redis.cluster', 'a list of nodes', nodes)
@@ -36,7 +36,27 @@ export function toTemplate(source: RedisSource): Template {
   if (!['host', 'port', 'path', 'sentinels'].some((name) => (source as Record<string, unknown>)[name] !== undefined)) {
     throw new OptionError('cache.redis', 'names no server: give a URL as a string, or host, path, sentinels or cluster')
   }
-  return new (loadIoredis().Redis)({ ...source, lazyConnect: true })
+  const { sentinels, name } = source as RedisOptions
+  if (sentinels !== undefined) {
+    if (!Array.isArray(sentinels) || sentinels.length === 0)
+      refuse('cache.redis.sentinels', 'a list of nodes', sentinels)
+    if (!name) refuse('cache.redis.name', "the primary's name in Sentinel", name)
+  }
+  return checkNumbers(new (loadIoredis().Redis)({ ...source, lazyConnect: true }))
+}
+
+/** ioredis takes a database that is not a number for database 0, which may be another application's. */
+function checkNumbers(template: Redis): Redis {
+  checkNumber('cache.redis.db', template.options.db ?? 0, 0)
+  checkNumber('cache.redis.port', template.options.port ?? 0, 0, 65_535)
+  return template
+}
+
+/** A copy would otherwise go by the client's options, and miss a later `select`. */
+function inItsDatabase(client: Template): Template {
+  if (isCluster(client)) return client
+  const db = client.condition?.select ?? client.options.db
+  return db === client.options.db ? client : client.duplicate({ db, lazyConnect: true })
 }
 
 export function isCluster(client: Template): client is Cluster {

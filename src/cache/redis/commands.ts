@@ -83,6 +83,11 @@ export class Commands {
     return new Promise((resolve) => this.#await(sent, resolve))
   }
 
+  /** Call for any bytes from Redis. */
+  alive(): void {
+    this.#watch?.alive()
+  }
+
   close(): void {
     this.#watch?.stop()
     this.#failUnanswered()
@@ -145,7 +150,6 @@ export class Commands {
     })
     this.#unanswered.add(reply)
     const settle = (answer: unknown): void => {
-      this.#watch?.alive()
       if (this.#unanswered.delete(reply)) reply(answer)
     }
     sent.then(settle, (error: Error) => {

@@ -70,7 +70,12 @@ export class Link {
     const { channel, sender, heartbeat, beat } = this.#options
     try {
       await Promise.all([this.#client.connect(), this.#subscriber.connect()])
+      // Bytes, not replies: large values on a slow network can take longer than the timeout.
+      this.#client.stream.on('data', () => this.commands.alive())
+      const { db } = this.#client.options
       await Promise.all([
+        // When its own SELECT is refused, ioredis carries on in database 0.
+        db && this.#client.select(db),
         this.#subscriber.subscribe(channel, `${channel}:${sender}`),
         ...Object.values(SCRIPTS).map(({ source }) => this.#client.script('LOAD', source)),
       ])
@@ -99,8 +104,11 @@ export class Link {
     this.#connectTimer.cancel()
     this.#heartbeat?.stop()
     this.commands.close()
-    this.#client.disconnect()
-    this.#subscriber.disconnect()
+    for (const client of [this.#client, this.#subscriber]) {
+      client.disconnect()
+      // A TLS socket that is ended in its handshake can fail twice, and ioredis listens once. It may not have it yet.
+      process.nextTick(() => client.stream?.on('error', () => {}))
+    }
   }
 
   /** ioredis reports the cause as an event, and then only that the connection is closed. */
