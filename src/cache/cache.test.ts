@@ -124,6 +124,17 @@ describe('lifetimes', () => {
     await pass(60_000)
     expect(loader).not.toHaveBeenCalled()
   })
+
+  it.each(['getOrLoad', 'getOrLoadMany'])('refreshes a critical key that was set, once %s has read it', async (how) => {
+    const cache = open({ jitter: 0, tiers: { critical: { ttl: '10s' } } })
+    const options = { tier: 'critical' } as const
+    await cache.set('k', 'set', options)
+    if (how === 'getOrLoad') await cache.getOrLoad('k', () => 'loaded', options)
+    else await cache.getOrLoadMany(['k'], () => ['loaded'], options)
+    expect(await cache.get('k')).toBe('set')
+    await pass(10_000)
+    expect(await cache.get('k')).toBe('loaded')
+  })
 })
 
 describe('the origin guard', () => {
@@ -214,6 +225,23 @@ describe('warm', () => {
     expect(cache.stats().loads).toBeLessThanOrEqual(10)
     await expect(cache.warm({ [Symbol.iterator]: failing }, () => 1)).rejects.toThrow('origin down')
   })
+
+  it('stops on its signal while its source has no key to give, once its loads have ended', async () => {
+    const cache = open()
+    const [stop, slow, settled] = [new AbortController(), slowLoader<number>(), vi.fn()]
+    async function* source() {
+      yield 'k'
+      await new Promise(() => {})
+    }
+    void cache.warm(source(), slow.load, { signal: stop.signal }).catch(settled)
+    await slow.started
+    stop.abort('stop')
+    await pass(10)
+    expect(settled).not.toHaveBeenCalled()
+    slow.finish(1)
+    await pass(10)
+    expect(settled).toHaveBeenCalledWith('stop')
+  })
 })
 
 describe('invalidation', () => {
@@ -280,6 +308,11 @@ describe('limits', () => {
     [{ redis: 'localhost:6379' }, 'cache.redis'],
     [{ redis: { url: 'redis://cache' } }, 'cache.redis'],
     [{ redis: { cluster: [] } }, 'cache.redis.cluster'],
+    [{ redis: { name: 'main', sentinels: [] } }, 'cache.redis.sentinels'],
+    [{ redis: { sentinels: [{ host: '127.0.0.1', port: 1 }] } }, 'cache.redis.name'],
+    [{ redis: { host: '127.0.0.1', port: 1, db: 'staging' } }, 'cache.redis.db'],
+    [{ redis: { host: '127.0.0.1', port: Number.NaN } }, 'cache.redis.port'],
+    [{ redis: 'redis://127.0.0.1:1/staging' }, 'cache.redis.db'],
   ])('refuses %j and names the option', (options, option) => {
     expect(() => createCache(options)).toThrow(expect.objectContaining({ option }))
   })

@@ -60,12 +60,13 @@ export class Core {
     this.loads.void(target)
   }
 
-  /** The fast path: an entry in memory that needs nothing done. */
-  quickAnswer(id: string): Promise<unknown> | undefined {
+  /** The fast path: an entry in memory that needs nothing done. A `critical` read may have to start its refreshes. */
+  quickAnswer(id: string, critical?: boolean): Promise<unknown> | undefined {
     const entry = this.memory?.get(id)
     if (entry === undefined) return undefined
     const now = Date.now()
     if (now >= entry.refreshAt || now >= entry.freshUntil || !isTrusted(entry, now)) return undefined
+    if (critical && !entry.refreshTimer && entry.refreshAt !== Infinity) return undefined
     this.reporter.hit(id, 'memory')
     if (entry.answer) return entry.answer
     const value = handOut(entry.value)
@@ -104,11 +105,11 @@ export class Core {
     }
 
     this.reporter.miss(id)
-    const flight = this.loads.load(wish, lookup?.seen ?? '', this.#stale(id, lookup) !== undefined)
+    const flight = this.loads.load(wish, lookup?.seen ?? '', this.#stale(wish, lookup) !== undefined)
     try {
       entry = await flight.result
     } catch (error) {
-      return this.#makeDo(wish, flight.voidedBy === undefined ? this.#stale(id, lookup) : undefined, error)
+      return this.#makeDo(wish, flight.voidedBy === undefined ? this.#stale(wish, lookup) : undefined, error)
     }
     this.#keepRefreshed(wish, entry)
     return handOut(entry.value)
@@ -140,7 +141,8 @@ export class Core {
     return handOut(entry.value)
   }
 
-  #stale(id: string, lookup: Lookup | undefined): Entry | undefined {
+  #stale({ id, terms }: Wish, lookup: Lookup | undefined): Entry | undefined {
+    if (terms.lifetimes.staleIfError === 0) return undefined
     const entry = this.memory?.peek(id) ?? (lookup?.voidedBy === undefined ? lookup?.entry : undefined)
     return entry && canServeStale(entry, Date.now()) ? entry : undefined
   }

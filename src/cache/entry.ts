@@ -1,7 +1,7 @@
 // In Redis an entry is one JSON array:
 // ["rt1", writeId, storedAt, refreshIn, freshFor, serveFor, keepFor, rich, value]
 // A span of null never ends. A tagged entry has two more fields: its tags, and their versions when it was loaded.
-import type { Schedule } from './lifetimes.js'
+import { endsFresh, type Schedule } from './lifetimes.js'
 import { type EncodedValue, reviveValue } from './value.js'
 
 export const FORMAT = 'rt1'
@@ -63,7 +63,7 @@ export function isTrusted(entry: Entry, now: number): boolean {
 }
 
 export function canServeStale(entry: Entry, now: number): boolean {
-  return now < entry.keepUntil && !entry.trusts.some((trust) => trust.era.over)
+  return now < entry.keepUntil && !endsFresh(entry) && !entry.trusts.some((trust) => trust.era.over)
 }
 
 export function formatEntry(entry: Entry, tagVersions: readonly string[], value: EncodedValue, now: number): string {

@@ -87,12 +87,17 @@ export function schedule(lifetimes: Lifetimes, absent: boolean, now: number, dra
   }
 }
 
+/** Whether the value was written with `staleIfError: 0`, and so is never a stale answer. */
+export function endsFresh({ freshUntil, keepUntil }: Schedule): boolean {
+  return keepUntil === freshUntil && keepUntil !== Infinity
+}
+
 /** For a value that Redis does not hold, so that nobody could tell us of its invalidation. */
 export function shorten(full: Schedule, until: number): Schedule {
   return {
     refreshAt: Math.min(full.refreshAt, until),
     freshUntil: Math.min(full.freshUntil, until),
     serveUntil: Math.min(full.serveUntil, until),
-    keepUntil: full.keepUntil,
+    keepUntil: endsFresh(full) ? Math.min(full.keepUntil, until) : full.keepUntil,
   }
 }

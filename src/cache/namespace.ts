@@ -40,7 +40,7 @@ export class Namespace {
 
   /** The cached value, or else the loader's. It is frozen, since callers share it. */
   getOrLoad<T, F = never>(key: string, loader: Loader<T>, options?: LoadOptions<F>): Promise<T | F> {
-    const answer = this.#quickAnswer(key)
+    const answer = this.#quickAnswer(key, options?.tier === 'critical')
     if (answer) return answer as Promise<T>
     try {
       checkLoader(loader)
@@ -64,7 +64,8 @@ export class Namespace {
     const answers = keys.map((key, index) => {
       const id = ids[index] as string
       const answer =
-        this.#core.quickAnswer(id) ?? this.#core.read({ id, key, terms, fallback: options?.fallback, loader: batch })
+        this.#core.quickAnswer(id, terms.tier === 'critical') ??
+        this.#core.read({ id, key, terms, fallback: options?.fallback, loader: batch })
       return answer.finally(() => batch.decided(key))
     })
     return Promise.all(answers) as Promise<(T | F)[]>
@@ -128,9 +129,9 @@ export class Namespace {
   }
 
   /** Memory holds only checked ids, so a hit needs no other check than that the key stays in its namespace. */
-  #quickAnswer(key: string): Promise<unknown> | undefined {
+  #quickAnswer(key: string, critical?: boolean): Promise<unknown> | undefined {
     if (typeof key !== 'string' || key.includes(SEPARATOR) || this.#core.closed) return undefined
-    return this.#core.quickAnswer(this.#scope + key)
+    return this.#core.quickAnswer(this.#scope + key, critical)
   }
 
   #terms(options: EntryOptions | undefined, known: readonly string[]): Terms {

@@ -1,4 +1,4 @@
-import { checkSignal } from '../policy/abort.js'
+import { checkSignal, onAbort } from '../policy/abort.js'
 import { notify } from '../policy/invoke.js'
 import { OverloadedError } from '../policy/limiter.js'
 import { checkType } from '../policy/options.js'
@@ -43,31 +43,44 @@ export async function warm(
   if (typeof keys !== 'object' || keys === null || !(Symbol.iterator in keys || Symbol.asyncIterator in keys)) {
     throw new CacheInputError('warm needs an iterable or async iterable of keys')
   }
+  signal?.throwIfAborted()
+  const underway = new Set<Promise<void>>()
   const progress = { loaded: 0, skipped: 0, failed: 0 }
   const failures: { key: string; error: unknown }[] = []
   // One generator in front, so that workers take turns at an iterator that does not expect overlapping calls.
   const queue = (async function* () {
     yield* keys
   })()
+  const attempt = async (key: string): Promise<void> => {
+    try {
+      progress[await warmKey(core, wishFor(key), signal)]++
+    } catch (error) {
+      if (progress.failed++ < MAX_LISTED_FAILURES) failures.push({ key, error })
+    }
+    notify(onProgress, { ...progress })
+  }
   const work = async (): Promise<void> => {
     for await (const key of queue) {
       signal?.throwIfAborted()
       if (core.closed) throw new CacheClosedError()
-      try {
-        progress[await warmKey(core, wishFor(key), signal)]++
-      } catch (error) {
-        if (progress.failed++ < MAX_LISTED_FAILURES) failures.push({ key, error })
-      }
-      notify(onProgress, { ...progress })
+      const load = attempt(key)
+      underway.add(load)
+      await load
+      underway.delete(load)
     }
   }
   // Half of the slots, and a queue for permits so short that other loads hardly notice it.
   const { concurrency, perSecond, maxWait } = core.settings.origin
   const workers = Math.max(1, Math.floor(Math.min(MAX_WORKERS, concurrency / 2, (perSecond * (maxWait || 1)) / 8000)))
-  for (const outcome of await Promise.allSettled(Array.from({ length: workers }, work))) {
-    if (outcome.status === 'rejected') throw outcome.reason
-  }
+  const outcomes = await new Promise<PromiseSettledResult<void>[]>((resolve) => {
+    // An abort does not wait for the workers, whose source may have no next key for a long time.
+    const unwatch = signal && onAbort(signal, () => queueMicrotask(() => resolve(Promise.allSettled(underway))))
+    void Promise.allSettled(Array.from({ length: workers }, work))
+      .then(resolve)
+      .finally(unwatch)
+  })
   signal?.throwIfAborted()
+  for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason
   return { ...progress, failures }
 }
 

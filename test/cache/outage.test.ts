@@ -123,6 +123,22 @@ describe('an invalidated value does not come back', () => {
     await expect(far.getOrLoad('k', failing)).rejects.toThrow('origin down')
   })
 
+  it('as a stale answer to a process that is cut off, with staleIfError: 0', async () => {
+    const { proxy, far } = await setUp({ outageTtl: 1 })
+    const strict = { staleIfError: 0 }
+    await Promise.all([far.set('written strictly', 'old', strict), far.set('read strictly', 'old')])
+    await proxy.stop()
+    await away(far)
+    await far.getOrLoad('loaded alone', () => 'old', strict)
+    await sleep(5)
+    const answers = [
+      far.getOrLoad('written strictly', failing, { fallback: 'gone' }),
+      far.getOrLoad('read strictly', failing, { fallback: 'gone', ...strict }),
+      far.getOrLoad('loaded alone', failing, { fallback: 'gone' }),
+    ]
+    expect(await Promise.all(answers)).toEqual(['gone', 'gone', 'gone'])
+  })
+
   it('when it was invalidated while Redis was frozen', async () => {
     const { server, near, far } = await setUp()
     const shop = near.namespace('shop')
