@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import { LinkedQueue } from '../policy/linked-queue.js'
 import { Call, type CallOptions, type Job, type Settle } from './call.js'
 import type { Context, SessionOwner } from './context.js'
@@ -90,6 +91,24 @@ export class Session<Q extends Request> {
     if (isIdle) this.#continuity.loseTransaction(new Error('the connection was released'))
     if (this.#closed) return
     await new Promise((resolve) => this.#enqueue(new Call<Q>({ type: 'rollback' }, {}, resolve)))
+  }
+
+  /**
+   * The application has released it too early, and may carry on using it. Lets a chain of calls run to its end.
+   * False if a transaction is still open: the session must then be closed, or the rest would commit without the start.
+   */
+  async vacate(): Promise<boolean> {
+    const continuity = this.#continuity
+    do {
+      await this.#draining
+      await nextTurn()
+    } while (continuity.busy)
+    const { transaction, tether } = continuity
+    if (!transaction) return true
+    // With autocommit off every read leaves one open, and the next statement opens another.
+    if (transaction.wrote || !tether.line?.link.opensImplicitly) return false
+    await this.reset()
+    return true
   }
 
   /** It is back in its pool, where no borrower can count on what an earlier one left behind. */

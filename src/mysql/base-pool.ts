@@ -51,6 +51,7 @@ export class BasePool extends driver.Pool {
     const conduit = connection[CONDUIT]
     // mysql2's typings allow the promise wrapper here.
     if (!conduit) return void connection.release()
+    const { onLoan } = conduit
     conduit.onLoan = false
     conduit.session.returned()
     if (!connection._pool) {
@@ -58,7 +59,12 @@ export class BasePool extends driver.Pool {
       if (next) process.nextTick(() => this.#take(next))
     } else if (conduit.session.broken) connection.destroy()
     else if (conduit.session.clean) super.releaseConnection(connection)
-    else void conduit.session.reset().then(() => connection._pool && this.releaseConnection(connection))
+    else {
+      const cleared = onLoan ? conduit.session.vacate() : conduit.session.reset().then(() => true)
+      void cleared.then(
+        (isFit) => connection._pool && (isFit ? this.releaseConnection(connection) : connection.destroy()),
+      )
+    }
     endLoan?.()
   }
 

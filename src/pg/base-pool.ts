@@ -149,13 +149,13 @@ export class BasePool extends pg.Pool {
     const waiting = queue.length
     super.connect((error, client) => {
       if (!ticket.redeem()) client?.release()
-      else if (client) callback(undefined, client as Borrowed, this.#lend(client as Borrowed, watchLoan?.()))
+      else if (client) callback(undefined, client as Borrowed, this.#lend(client as Borrowed, isLoan, watchLoan?.()))
       else callback(error, undefined, NOTHING_TO_RELEASE)
     })
     pending = queue[waiting]
   }
 
-  #lend(client: Borrowed, endWatch: (() => void) | undefined): Release {
+  #lend(client: Borrowed, isLoan: boolean, endWatch: (() => void) | undefined): Release {
     const conduit = client[CONDUIT]
     const session = conduit.session as Session<PgRequest>
     const giveBack = client.release
@@ -177,7 +177,8 @@ export class BasePool extends pg.Pool {
       released = true
       if (error || returned || session.clean || this.ending) return free(error)
       this.#resetting.add(free)
-      void session.reset().then(() => free())
+      if (isLoan) void session.vacate().then((isFit) => free(!isFit || undefined))
+      else void session.reset().then(() => free())
     }
     return client.release
   }

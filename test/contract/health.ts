@@ -22,6 +22,24 @@ export function describeHealth(driver: Driver) {
       expect(await tokens()).toEqual(['next'])
     })
 
+    it('commits all or nothing of a transaction that goes on after its release', async () => {
+      const { pool, insert, tokens } = await stage.warm({ max: 1 })
+      const transfer = async (between) => {
+        const connection = await pool.connect()
+        await connection.query('BEGIN')
+        const debit = connection.query(insert, ['debit'])
+        connection.release()
+        await debit
+        await between()
+        await connection.query(insert, ['credit'])
+        await connection.query('COMMIT')
+      }
+      await failure(transfer(() => pool.query('SELECT 1')))
+      expect(await tokens()).toEqual([])
+      await transfer(() => {})
+      expect(await tokens()).toEqual(['credit', 'debit'])
+    })
+
     it('tells a busy pool from a missing primary', async () => {
       const { pool, proxies } = await stage.warm({ max: 1, acquireTimeout: 1500, failover: { name: 'shop' } })
       const connection = await pool.connect()
