@@ -21,6 +21,8 @@ const LAST_WARNINGS = /\b(warnings|errors|warning_count|error_count)\b/i
 const SHOW_CONDITIONS = /^\s*show\s+(count\s*\(\s*\*\s*\)\s*)?(warnings|errors)(\s+limit[\s\d,]+)?[\s;]*$/i
 /** Statements that work their expressions out at once. A definition or a loop does so later. */
 const EVALUATES = words('( select with values insert replace update delete set do call')
+const MAKES_ID = words('insert replace load call execute')
+const MAKES_COUNTS = words('( select with insert replace update delete load call execute')
 const REPLACED = new Error('it has since been replaced')
 
 /** What one session's statements can ask about those before them, and which link has the answers. */
@@ -32,10 +34,11 @@ export class Past {
   /** What each request was first told. When it is sent again, the last statement is no longer the one before it. */
   readonly #told = new WeakMap<object, Diagnostics>()
 
-  note(link: string, { kind, recalls }: Statement, answer: Answered | undefined): void {
+  note(link: string, { kind, recalls, opaque }: Statement, answer: Answered | undefined): void {
     const { header } = answer ?? {}
-    // A write that returns rows does not say whether it made an id.
-    if (answer && (kind === 'write' || kind === 'other') && (header ? header.insertId : true)) this.#idLink = link
+    // Only a lone statement's header says whether it made an id, and a procedure's does not.
+    const mayHaveMadeId = opaque || Array.isArray(answer?.result[0]) || !header || header.insertId
+    if (answer && (kind === 'write' || kind === 'other') && mayHaveMadeId) this.#idLink = link
     if (recalls && kind === 'read') {
       this.#hidden &&= { ...this.#hidden, rowCount: -1 }
       return
@@ -59,12 +62,25 @@ export class Past {
     const hidden = this.#told.get(request) ?? this.#hidden
     if (hidden) this.#told.set(request, hidden)
     const asked = hidden ? answerFrom(hidden, text, quote) : text
-    if (link !== (this.#idLink ?? link) && LAST_ID.test(text))
+    if (link !== (this.#idLink ?? link) && LAST_ID.test(upTo(MAKES_ID, text)))
       return new StateLostError('the last id it made', REPLACED)
-    const needsLink = FOUND_ROWS.test(text) || (this.#warned && !hidden?.warnings && LAST_WARNINGS.test(text))
-    if (link === (this.#lastLink ?? link) || !needsLink) return asked
+    if (link === (this.#lastLink ?? link)) return asked
+    const start = upTo(MAKES_COUNTS, text)
+    const needsLink = FOUND_ROWS.test(start) || (this.#warned && !hidden?.warnings && LAST_WARNINGS.test(start))
+    if (!needsLink) return asked
     return new StateLostError('the counts and warnings of its last statement', REPLACED)
   }
+}
+
+/** The text up to the end of its first statement with one of these verbs. Those after it ask about that one. */
+function upTo(verbs: ReadonlySet<string>, text: string): string {
+  const sql = new MysqlScanner(text, 0)
+  while (sql.nextStatement()) {
+    const isLast = verbs.has(sql.token)
+    sql.skipStatement()
+    if (isLast) return text.slice(0, sql.end)
+  }
+  return text
 }
 
 function answerFrom(hidden: Diagnostics, text: string, quote: (value: unknown) => string): string {

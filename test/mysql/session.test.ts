@@ -127,6 +127,26 @@ describe('a session', () => {
     expect(await firstValue(connection, 'SELECT FOUND_ROWS()')).toBe(3)
   })
 
+  it('tells the id and the counts that the same text or a procedure made on a new socket', async () => {
+    const { connection, name, cut } = await stage.linked({ multipleStatements: true })
+    await connection.query(`CREATE TABLE ${name}_ids (id INT AUTO_INCREMENT PRIMARY KEY)`)
+    const insert = `INSERT INTO ${name}_ids VALUES ()`
+    await connection.query(`CREATE PROCEDURE ${name}_make() ${insert}`)
+    await connection.query(insert)
+    const afterCut = async (sql) => {
+      const { threadId } = connection
+      cut()
+      await waitUntil('a new socket', () => connection.ping().then(() => connection.threadId !== threadId))
+      return (await connection.query(sql))[0]
+    }
+    const page = `SELECT SQL_CALC_FOUND_ROWS id FROM ${name}_ids LIMIT 0; SELECT FOUND_ROWS() AS n`
+    expect((await afterCut(page))[1]).toEqual([{ n: 1 }])
+    expect((await afterCut(`${insert}; SELECT LAST_INSERT_ID() AS id`))[1]).toEqual([{ id: 2 }])
+    await afterCut(`CALL ${name}_make()`)
+    expect(await firstValue(connection, 'SELECT LAST_INSERT_ID()')).toBe(3)
+    expect(await failure(afterCut('DO 0; SELECT LAST_INSERT_ID()'))).toMatchObject({ name: 'StateLostError' })
+  })
+
   it('replays parameters as they were, though the caller has reused them', async () => {
     const { connection, insert, tokens, cut } = await stage.linked()
     const bytes = new TextEncoder().encode('a')
