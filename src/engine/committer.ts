@@ -50,6 +50,11 @@ export class Committer<Q extends Request> {
       if (reply.type === 'refused' && reply.refusal !== 'unknown') {
         this.#tether.mayCommit = false
         if (reply.refusal === 'marker') this.#markerFailed()
+        // MySQL undoes only the marker. A transaction by hand might not replay, so it commits without one.
+        const survives = reply.refusal === 'marker' && !line.lost && line.link.status === 'open'
+        if (survives && request?.statement.kind === 'commit') {
+          return await this.commit(line, request, { ...plan, marker: undefined }, reader)
+        }
         await rollBack(line)
         return reply
       }

@@ -79,6 +79,22 @@ describe('setting the ledger up', () => {
 })
 
 describe('the traps', () => {
+  it('commits a transaction by hand whose ledger was dropped, or is closed to the user of a changeUser', async () => {
+    const { connection, name, insert, tokens } = await stage.linked({}, 'ADD id INT AUTO_INCREMENT PRIMARY KEY')
+    const order = async (token) => {
+      await connection.beginTransaction()
+      await connection.query(insert, [token])
+      await connection.commit()
+    }
+    await connection.query('DROP TABLE ridethrough_commits, ridethrough_keys')
+    await order('a')
+    await order('b')
+    const { user } = await stage.login([`ALL ON app.${name}`])
+    await connection.changeUser({ user, password: stage.cluster.password })
+    await order('c')
+    expect(await tokens()).toEqual(['a', 'b', 'c'])
+  })
+
   it('does not commit past a marker that failed', async () => {
     const { connection, insert, tokens } = await stage.linked()
     await stage.admin(`CREATE TRIGGER no_markers BEFORE INSERT ON ridethrough_commits FOR EACH ROW
