@@ -43,9 +43,10 @@ export class Autocommit<Q extends Request> {
     tether.mayCommit = unsafe
     const reply = await line.send(request, plan)
     tether.mayCommit = false
-    if (unsafe || (reply.type === 'done' && reply.wrote)) this.#committer.mayHaveCommitted(call)
+    if (unsafe || reply.irreversible || (reply.type === 'done' && reply.wrote)) this.#committer.mayHaveCommitted(call)
     if (reply.type === 'lost') {
       if (unsafe) throw this.#committer.unknown('the statement cannot run in a transaction of ours', reply.error)
+      if (reply.irreversible) throw this.#committer.unknown('it changed a table that cannot roll back', reply.error)
       if (request.streams && !reply.unheard) throw reply.error
       call.resent = true
       return AGAIN

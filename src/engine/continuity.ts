@@ -136,6 +136,7 @@ export class Continuity<Q extends Request> {
   opened(call: Call<Q>, request: Q, reply: Done | Refused): void {
     const transaction = new Transaction<Q>(call.options.scope, this.#context.settings.maxJournal)
     if (request.statement.kind !== 'begin') transaction.forbidReplay('it did not start with a plain BEGIN')
+    if (reply.irreversible) transaction.markIrreversible()
     transaction.record(request, reply)
     this.transaction = transaction
   }

@@ -187,6 +187,21 @@ describe('the traps', () => {
     expect(await tokens()).toEqual(Object.keys(writes).filter((token) => IS_MARIADB || token !== 'trigger'))
   })
 
+  it('never repeats a write to a MyISAM table that came in one text with its BEGIN', async () => {
+    const { connection, name, insert, tokens, proxy, cut } = await stage.linked(
+      { multipleStatements: true },
+      'ENGINE=MyISAM',
+    )
+    onTestFinished(() => stage.cluster.query(`DROP TABLE ${name}`))
+    const unknown = { name: 'CommitUnknownError' }
+    void proxy.dropNextReply('unanswered')
+    expect(await failure(connection.query(`BEGIN; ${insert}`, ['unanswered']))).toMatchObject(unknown)
+    await connection.query(`BEGIN; ${insert}`, ['answered'])
+    cut()
+    expect(await failure(connection.query('SELECT 1'))).toMatchObject(unknown)
+    expect(await tokens()).toEqual(['answered', 'unanswered'])
+  })
+
   it('knows a MyISAM table that only the user of a changeUser can see', async () => {
     const { connection, proxy } = await stage.linked()
     const schema = uniqueName('hidden')
