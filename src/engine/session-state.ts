@@ -9,6 +9,10 @@ const TOO_MANY_SETTINGS = `more than ${MOST_SETTINGS} settings or 1 MiB of them`
 interface Remembered<Q extends Request> {
   readonly request: Q
   readonly key: string | null
+  /** The USE before a PREPARE, which decides whose tables that statement names. */
+  readonly basis: Remembered<Q> | undefined
+  /** It has been replaced, and stays only as another's basis. */
+  obsolete?: boolean
 }
 
 /** What a session has outside any transaction: settings, which a new line can get back, and holds, which it cannot. */
@@ -38,7 +42,7 @@ export class SessionState<Q extends Request> {
       this.holds.add(TOO_MANY_SETTINGS)
       return
     }
-    const remembered = { request, key }
+    const remembered = { request, key, basis: key?.startsWith('prepare:') ? this.#latest.get('use') : undefined }
     this.#settings.add(remembered)
     if (key !== null) this.#latest.set(key, remembered)
     this.#bytes += request.size
@@ -52,7 +56,10 @@ export class SessionState<Q extends Request> {
 
   forget(key: string): void {
     const remembered = this.#latest.get(key)
-    if (remembered) this.#remove(remembered)
+    if (!remembered) return
+    this.#latest.delete(key)
+    remembered.obsolete = true
+    this.#removeIfUnused(remembered)
   }
 
   acquire(holds: readonly Hold[]): void {
@@ -72,9 +79,16 @@ export class SessionState<Q extends Request> {
     if (prefixes.includes('')) this.holds.clear()
   }
 
+  #removeIfUnused(remembered: Remembered<Q>): void {
+    if (remembered.key === 'use' && [...this.#settings].some(({ basis }) => basis === remembered)) return
+    this.#remove(remembered)
+  }
+
   #remove(remembered: Remembered<Q>): void {
-    this.#settings.delete(remembered)
-    if (remembered.key !== null) this.#latest.delete(remembered.key)
+    const { key, basis, obsolete } = remembered
+    if (!this.#settings.delete(remembered)) return
+    if (key !== null && !obsolete) this.#latest.delete(key)
     this.#bytes -= remembered.request.size
+    if (basis?.obsolete) this.#removeIfUnused(basis)
   }
 }

@@ -68,6 +68,20 @@ describe('a session', () => {
     expect([await tokens(), await firstValue(connection, 'SELECT @token')]).toEqual([['a', 'b'], 'b'])
   })
 
+  it('prepares a statement again in the database that was current at its PREPARE', async () => {
+    const { connection, name, tokens, cut } = await stage.linked()
+    const other = await otherDatabase()
+    await connection.query(`CREATE TABLE ${other}.${name} LIKE ${name}`)
+    await connection.query(`USE ${other}`)
+    await connection.query(`PREPARE s FROM "INSERT INTO ${name} (token) VALUES ('a')"`)
+    await connection.query('USE app')
+    const { threadId } = connection
+    cut()
+    await waitUntil('a new socket', () => connection.ping().then(() => connection.threadId !== threadId))
+    await connection.query('EXECUTE s')
+    expect([await tokens(), await firstValue(connection, `SELECT token FROM ${other}.${name}`)]).toEqual([[], 'a'])
+  })
+
   it('applies SET TRANSACTION to the replay of its transaction, and to no later one', async () => {
     const { name, insert } = await stage.table()
     const { url, proxy } = await stage.proxied()
