@@ -48,6 +48,8 @@ export class Cluster<Q extends Request> {
   #firstAnswers: AwakeTimer | undefined
   #movedAddress = false
   #freshAt = 0
+  /** The standby behind a readers' address that has stopped answering. */
+  #stalled: string | undefined
 
   constructor(dialect: Dialect<Q>, settings: Settings) {
     this.#settings = settings
@@ -65,6 +67,11 @@ export class Cluster<Q extends Request> {
 
   get watching(): boolean {
     return this.#timer !== undefined
+  }
+
+  /** A lone address that has shown only standbys. It may spread its connections over several, and any will do. */
+  get servesReaders(): boolean {
+    return this.monitors.length === 1 && this.succession.primary?.identity.role === 'standby'
   }
 
   /** Monitors run only while there are members, so an idle pool leaves the server alone. */
@@ -237,8 +244,17 @@ export class Cluster<Q extends Request> {
       const isPrimary = monitor === primary?.monitor && primary.identity.role === 'primary'
       const server = monitor.identity?.server
       if (monitor.pulse === 'dead' && (!isPrimary || overdue)) watch.dropAll(`${monitor.label} does not answer`)
+      else if (this.servesReaders) this.#dropStalled(monitor, watch)
       else if (server && !isPrimary) watch.dropAll(`${monitor.label} was replaced`, (line) => line.server === server)
     }
+  }
+
+  #dropStalled({ pulse, identity, label }: Monitor<Q>, watch: Watch<Q>): void {
+    if (pulse !== 'answering') this.#stalled ??= this.succession.primary?.identity.server
+    if (pulse !== 'answering' || !identity) return
+    const stalled = this.#stalled
+    this.#stalled = undefined
+    if (stalled !== identity.server) watch.dropAll(`${label} was replaced`, (line) => line.server !== stalled)
   }
 
   #serve(waiter: Waiter<Q>): void {

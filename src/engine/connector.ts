@@ -112,8 +112,8 @@ export class Connector<Q extends Request> implements Member<Q> {
       await line.link.open()
       const reached = await line.link.identify()
       const demoted = identity.role === 'primary' && reached.role !== 'primary'
-      if (reached.server !== identity.server || demoted)
-        throw new WrongServer(`${monitor.label} leads to another server`)
+      if (this.#cluster.servesReaders && reached.role === 'standby') line.server = reached.server
+      if (reached.server !== line.server || demoted) throw new WrongServer(`${monitor.label} leads to another server`)
       line.usedAt = performance.now()
       return undefined
     } catch (error) {

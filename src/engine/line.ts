@@ -14,7 +14,7 @@ export class Line<Q extends Request> {
   readonly link: Link<Q>
   readonly monitor: Monitor<Q>
   /** The server that it should reach, and once open, did. */
-  readonly server: string
+  server: string
   /** The cluster's counts when the line came into use, which tell later what has happened since. */
   era = 0
   crashes = 0

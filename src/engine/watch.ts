@@ -6,6 +6,8 @@ import type { Settings } from './options.js'
 const TICK = 20
 /** While a request is still arriving the server looks idle, so a large one gets time for a slow link. */
 const SLOWEST_BYTES_PER_MS = 50
+/** Behind an address with several standbys, one that this many new connections in a row miss has been taken out. */
+const MOST_MISSES = 30
 
 interface Stall {
   readonly waitingSince: number
@@ -20,6 +22,7 @@ export class Watch<Q extends Request> {
   readonly #timing: Settings['heartbeat']
   readonly #nudge: () => void
   readonly #stalls = new WeakMap<Line<Q>, Stall>()
+  readonly #misses = new WeakMap<Line<Q>, { readonly progress: string; count: number }>()
   #timer: NodeJS.Timeout | undefined
   #silentTicks = 0
   #inspectedAt = 0
@@ -67,13 +70,27 @@ export class Watch<Q extends Request> {
     if (overdue.length > 0) void this.#inspect(overdue)
   }
 
+  /** The monitor has reached another standby than this line did, and only a new connection can reach the same. */
+  #lookFor(line: Line<Q>): void {
+    const progress = `${line.waitingSince} ${line.link.received}`
+    const earlier = this.#misses.get(line)
+    const misses = earlier?.progress === progress ? earlier : { progress, count: 0 }
+    this.#misses.set(line, misses)
+    if (++misses.count > MOST_MISSES) line.drop(new Error(`${this.#monitor.label} no longer leads to its standby`))
+    else this.#monitor.probe(true)
+  }
+
   /** Drops a line only when the server, asked again and again, is doing nothing for it and nothing arrives. */
   async #inspect(lines: readonly Line<Q>[]): Promise<void> {
     this.#inspecting = true
     for (const line of lines) {
       const { waitingSince, link } = line
       const { received } = link
-      if (this.#monitor.identity?.server !== line.server) continue
+      if (this.#monitor.identity?.server !== line.server) {
+        if (this.#monitor.identity?.role === 'standby') this.#lookFor(line)
+        continue
+      }
+      this.#misses.delete(line)
       const verdict = await this.#monitor.run((monitor) => monitor.inspect(link)).catch(() => 'unknown')
       const earlier = this.#stalls.get(line)
       const unchanged = earlier?.waitingSince === waitingSince && earlier.received === received

@@ -1,4 +1,5 @@
-import { describe, expect, it } from 'vitest'
+import { describe, expect, it, onTestFinished } from 'vitest'
+import { startFaultProxy } from '../../src/lab/fault-proxy.js'
 import { waitUntil } from '../../src/lab/wait.js'
 import type { Driver } from './driver.js'
 import { failure, useCluster } from './stage.js'
@@ -57,6 +58,25 @@ export function describeReplicas(driver: Driver) {
         await standbys[1].delayApply(0)
       }
       await servedBy(pool, standbys)
+    })
+
+    it('leaves a query alone when one address leads to several standbys, unless its own goes silent', async () => {
+      const [first, second] = stage.cluster.standbys
+      const proxy = await startFaultProxy({ target: first.port })
+      onTestFinished(() => proxy.stop())
+      const failover = { heartbeat: { interval: 100, misses: 30 } }
+      const pool = stage.pool({ failover }, stage.cluster.urlFor(proxy.port))
+      const port = async (target) => Number((await target.query(driver.sql.port))[0].port)
+      const early = await pool.connect()
+      const slow = early.query(driver.sql.sleep(0.5))
+      proxy.retarget(second.port, 'keep')
+      expect(await port(pool)).toBe(second.port)
+      await slow
+      expect([await port(early), pool.stats().retries]).toEqual([first.port, 0])
+      proxy.retarget(first.port, 'keep')
+      void proxy.holdNextRequest(driver.sql.port)
+      expect(await port(pool)).toBe(first.port)
+      early.release()
     })
 
     it('never writes, even once its node is promoted', async () => {
