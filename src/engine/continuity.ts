@@ -106,7 +106,10 @@ export class Continuity<Q extends Request> {
       // DEALLOCATE has lost its PREPARE, and a PREPARE that fails now shows at the next EXECUTE.
       if (reply.type !== 'refused' || request.statement.setting?.key?.startsWith('prepare:')) continue
       const what = `a setting that the server now refuses (${describeError(reply.error)})`
-      throw this.break(new StateLostError(what, this.loss?.error ?? reply.error))
+      const error = new StateLostError(what, this.loss?.error ?? reply.error)
+      this.replaceable = true
+      if (this.transaction?.managed) this.loseTransaction(error, { incident: this.loss?.incident })
+      throw this.break(error)
     }
     this.tether.restored = !line.lost
   }

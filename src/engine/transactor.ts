@@ -159,6 +159,7 @@ async function runOnce<Q extends Request, Handle, T>(
     return result
   } catch (error) {
     over = true
+    if (session.isReplaceableAfter(error as Error)) scope.setback ??= { error: error as Error, incident: undefined }
     if (!session.clean) await session.reset()
     throw error instanceof Aborted ? signal?.reason : error
   } finally {

@@ -244,6 +244,21 @@ describe('a client', () => {
     expect(work).toHaveBeenCalledTimes(2)
   })
 
+  it("takes another connection when the server refuses to restore an earlier borrower's setting", async () => {
+    const { name, tokens } = await stage.table()
+    const { url, proxy } = await stage.proxied()
+    const pool = stage.pgPool(url, { max: 1 }).on('error', () => {})
+    const insert = (target) => target.query(`INSERT INTO ${name} VALUES ('a')`)
+    for (const write of [() => insert(pool), () => pool.transaction(insert)]) {
+      const doomed = await stage.table()
+      await pool.query(`SET lock_timeout = '5s'; SELECT * FROM ${doomed.name}`)
+      await stage.cluster.query(`DROP TABLE ${doomed.name}`)
+      proxy.resetAll()
+      await write()
+    }
+    expect(await tokens()).toEqual(['a', 'a'])
+  })
+
   it('gives up on a statement that kills its own connection every time', async () => {
     const pool = stage.pgPool()
     await pool.query(
