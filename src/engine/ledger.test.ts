@@ -1,20 +1,20 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { expect, it } from 'vitest'
+import { expect, it, vi } from 'vitest'
 import { Ledger } from './ledger.js'
 
 /** A ledger with three acknowledged commits on one socket, and a primary that records what it is asked to prune. */
-async function threeCommits() {
+async function threeCommits({ age = 0, found = 3, announce = () => {} } = {}) {
   const pruned = []
   const link = {
     id: 'a',
     openLedger: async () => ({ usable: true, ledger: 'ledger' }),
-    lastMarkers: async () => new Map([['a', 3]]),
+    lastMarkers: async () => new Map([['a', found]]),
     prune: async (_, ranges) => pruned.push(...ranges),
     sweep: async () => false,
   }
   const run = async (job) => job(link)
-  const line = { link, run, commits: 0, usedAt: performance.now(), server: 'one' }
-  const ledger = new Ledger({ schema: undefined, create: true }, () => {})
+  const line = { link, run, commits: 0, usedAt: performance.now() - age, server: 'one' }
+  const ledger = new Ledger({ schema: undefined, create: true }, announce)
   await ledger.open(line)
   for (let count = 0; count < 3; count++) ledger.acknowledge(line, ledger.marker(line))
   const monitor = { run }
@@ -45,4 +45,14 @@ it('goes on pruning though a round on the old primary never ends', async () => {
   ledger.tidy(monitor, false)
   await nextTurn()
   expect(pruned).toEqual([FIRST_TWO])
+})
+
+it.each([
+  [2, 1],
+  [25, 0],
+])('after %i idle hours, makes %i reports of markers that are missing', async (hours, reports) => {
+  const announce = vi.fn()
+  const { failOver } = await threeCommits({ age: hours * 3_600_000, found: 0, announce })
+  await failOver()
+  expect(announce).toHaveBeenCalledTimes(reports)
 })

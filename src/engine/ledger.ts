@@ -21,6 +21,8 @@ const PRUNE_AFTER = 10_000
 const SWEEP_EVERY = 10 * 60_000
 /** Far longer than any replica may trail, and far shorter than the day for which markers are kept. */
 const AUDITED_FOR = 60 * 60_000
+/** A pool that sat idle has forgotten nothing, though others sweep its markers after a day. */
+const SURELY_KEPT_FOR = 23 * 60 * 60_000
 const AUDITED_SOCKETS = 10_000
 
 /** The client's side of the ledger: where it is, what was acknowledged, and its upkeep. */
@@ -117,6 +119,8 @@ export class Ledger<Q extends Request> {
     const ledger = this.#lastLocation
     if (this.#audit !== 'due' || !ledger) return
     this.#audit = 'running'
+    const oldest = performance.now() - SURELY_KEPT_FOR
+    for (const [socket, { at }] of this.#acknowledged) if (at < oldest) this.#acknowledged.delete(socket)
     const expected = [...this.#acknowledged].map(([socket, { n, at }]) => ({ socket, n, at }))
     const sockets = expected.map(({ socket }) => socket)
     monitor
