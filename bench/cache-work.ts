@@ -7,7 +7,6 @@ import { redisDriver } from 'bentocache/drivers/redis'
 import { createCache as createManager } from 'cache-manager'
 import { Redis } from 'ioredis'
 import { Keyv } from 'keyv'
-// The built package, as users get it.
 import { createCache } from 'ridethrough/cache'
 
 export interface Work {

@@ -1,5 +1,5 @@
 // Runs every `*.bench.ts` here, or those named in the arguments, each in a process of its own so that none warms
-// or pollutes another's heap.
+// or pollutes another's heap. They import the built package, as users do: tsx would slow every closure of the source.
 import { spawnSync } from 'node:child_process'
 import { readdirSync } from 'node:fs'
 import { availableParallelism, cpus } from 'node:os'

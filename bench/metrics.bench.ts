@@ -2,9 +2,9 @@
 import { PrometheusExporter } from '@opentelemetry/exporter-prometheus'
 import { MeterProvider } from '@opentelemetry/sdk-metrics'
 import { Registry } from 'prom-client'
+import { createMetrics } from 'ridethrough/metrics'
+import { Pool } from 'ridethrough/pg'
 import { startPostgres } from '../src/lab/postgres.js'
-import { createMetrics } from '../src/metrics/index.js'
-import { Pool } from '../src/pg/index.js'
 
 const ROUNDS = 31
 const ROUND_MS = 150

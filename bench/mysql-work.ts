@@ -1,6 +1,6 @@
 import { randomInt, randomUUID } from 'node:crypto'
 import plain from 'mysql2/promise'
-import type { Pool, Transaction } from '../src/mysql/promise.js'
+import type { Pool, Transaction } from 'ridethrough/mysql2/promise'
 import { serveRounds } from './duel.js'
 
 const ACCOUNTS = 100_000
@@ -44,7 +44,7 @@ export const WORK: Readonly<Record<string, readonly Call[]>> = {
 }
 
 if (process.send) {
-  const ours = process.argv[2] === 'ours' ? await import('../src/mysql/promise.js') : undefined
+  const ours = process.argv[2] === 'ours' ? await import('ridethrough/mysql2/promise') : undefined
   serveRounds((_, { work, url, callers }) => {
     const call = WORK[work]?.at(ours ? 0 : -1) as Call
     // Plain mysql2 takes one address: the primary's, or for replica reads the replica's.

@@ -1,6 +1,6 @@
 import { randomInt, randomUUID } from 'node:crypto'
 import pg from 'pg'
-import type { FailoverOptions, Pool } from '../src/pg/index.js'
+import type { FailoverOptions, Pool } from 'ridethrough/pg'
 import { serveRounds } from './duel.js'
 
 export const ACCOUNTS = 100_000
@@ -95,7 +95,7 @@ export const WORK: Readonly<Record<string, Work>> = {
 }
 
 if (process.send) {
-  const ours = process.argv[2] === 'ours' ? await import('../src/pg/index.js') : undefined
+  const ours = process.argv[2] === 'ours' ? await import('ridethrough/pg') : undefined
   serveRounds((side, { work, url, callers }) => {
     const { [side]: call = WORK[work]?.ours as Call, failover } = WORK[work] as Work
     const config = { connectionString: url, max: callers }

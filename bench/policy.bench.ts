@@ -1,7 +1,7 @@
 // What a call that succeeds costs, awaited one at a time and in batches, beside opossum and cockatiel.
 import { createRequire } from 'node:module'
 import * as cockatiel from 'cockatiel'
-import { CircuitBreaker, Limiter, RetryPolicy, retry } from '../src/index.js'
+import { CircuitBreaker, Limiter, RetryPolicy, retry } from 'ridethrough'
 
 const Opossum = createRequire(import.meta.url)('opossum')
 const ROUNDS = 11

@@ -1,7 +1,7 @@
 import pRetry from 'p-retry'
 import pg from 'pg'
+import { Pool } from 'ridethrough/pg'
 import type { Contender, OrderClient, Target } from '../src/drill/trial.js'
-import { Pool } from '../src/pg/index.js'
 
 const POOL_SIZE = 20
 const RETRIES = { retries: 1000, minTimeout: 50, maxTimeout: 250, randomize: true }

@@ -1,9 +1,9 @@
 // How a crowd of clients returns after an outage, and whether reconnecting leaks.
 import { once } from 'node:events'
+import { connect } from 'ridethrough/socket'
 import { startSocketServer } from '../src/lab/socket-server.js'
 import { waitUntil } from '../src/lab/wait.js'
 import { sleep } from '../src/policy/sleep.js'
-import { connect } from '../src/socket/index.js'
 
 const CLIENTS = 1000
 const OUTAGE_MS = 10_000

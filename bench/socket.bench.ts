@@ -1,9 +1,9 @@
 // Messages echoed by a server in another process, with a fixed number in flight, beside `net` and `ws` doing the same.
 import { once } from 'node:events'
 import { connect as connectNet } from 'node:net'
+import { connect } from 'ridethrough/socket'
 import { WebSocket } from 'ws'
 import { startSocketServer } from '../src/lab/socket-server.js'
-import { connect } from '../src/socket/index.js'
 
 const ROUNDS = 9
 const ROUND_MS = 100
