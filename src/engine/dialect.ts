@@ -216,6 +216,8 @@ export interface Dialect<Q extends Request> {
   link(endpoint: Endpoint, purpose: 'session' | 'monitor'): Link<Q>
   connectFault(error: Error): ConnectFault
   lossCause(error: Error): LossCause
+  /** The ledger is missing, or closed to this session. */
+  barsLedger(error: Error): boolean
   /** The driver's result for a COMMIT or ROLLBACK whose own reply never came. */
   endResult(command: 'COMMIT' | 'ROLLBACK'): unknown
 

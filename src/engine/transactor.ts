@@ -180,7 +180,11 @@ function openSlot<Q extends Request>(session: Session<Q>, scope: Scope, spec: Sl
   }
   return {
     async claim(): Promise<unknown> {
-      const kept = await dialect.claimKey(run, location, key)
+      const kept = await dialect.claimKey(run, location, key).catch((error: Error) => {
+        // This call fails, since its key may have gone with the ledger. The next one looks for it again.
+        if (dialect.barsLedger(error)) cluster.ledger.dropped()
+        throw error
+      })
       return kept === null ? undefined : JSON.parse(kept)
     },
     async store(value: unknown): Promise<unknown> {

@@ -4,7 +4,7 @@ import type { Dialect } from '../engine/dialect.js'
 import { openContext } from '../engine/pool-core.js'
 import { WRITE } from '../engine/sql-effects.js'
 import { type Config, credentialsOf } from './config.js'
-import { connectFault, DEADLOCK, lossCause } from './faults.js'
+import { barsLedger, connectFault, DEADLOCK, lossCause } from './faults.js'
 import { AUTOCOMMIT, copyConfig, type DriverConfig } from './internals.js'
 import { KEYS } from './ledger-sql.js'
 import { MysqlLink } from './link.js'
@@ -38,6 +38,7 @@ export function openSource({ endpoints, settings }: Config, base: DriverConfig, 
     conflict: { code: 'ER_LOCK_DEADLOCK', errno: DEADLOCK, sqlState: '40001' },
     connectFault,
     lossCause,
+    barsLedger,
     endResult: (): Result => [{ ...ENDED }],
 
     link: (endpoint) =>

@@ -2,7 +2,7 @@ import type pg from 'pg'
 import type { Dialect } from '../engine/dialect.js'
 import { WRITE } from '../engine/sql-effects.js'
 import type { Config } from './config.js'
-import { connectFault, lossCause } from './faults.js'
+import { barsLedger, connectFault, lossCause } from './faults.js'
 import { type Lessons, PgLink } from './link.js'
 import { countResult, ownRequest, type PgRequest } from './request.js'
 
@@ -19,6 +19,7 @@ export function createDialect({ endpoints, credentials, settings, driverOptions 
     conflict: { code: '40001', severity: 'ERROR' },
     connectFault,
     lossCause,
+    barsLedger,
     endResult: countResult,
     link: (endpoint, purpose) => new PgLink(driverOptions(endpoint), lessons, purpose === 'monitor'),
 

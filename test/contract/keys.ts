@@ -7,6 +7,16 @@ export function describeKeys(driver: Driver) {
   describe('idempotency keys and jobs', () => {
     const stage = useCluster(driver)
 
+    it('works again after one failure when its ledger has been dropped', async () => {
+      const { pool, insert, tokens } = await stage.warm()
+      const order = () => pool.transaction((query) => query(insert, ['a']), { idempotencyKey: 'dropped' })
+      await stage.cluster.query(driver.sql.dropLedger)
+      await failure(order())
+      await order()
+      await order()
+      expect(await tokens()).toEqual(['a'])
+    })
+
     it('runs the function once for a key, across pools, concurrent repeats and a failover', async () => {
       const { pool, insert, tokens } = await stage.warm()
       const idempotencyKey = uniqueName("it's 注文 😀")
