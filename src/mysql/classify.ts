@@ -1,6 +1,7 @@
 import { cached } from '../engine/sql-cache.js'
 import { UNREPLAYABLE_SETTING } from '../engine/sql-effects.js'
 import { classifyText, eachReading } from '../engine/sql-text.js'
+import { words } from '../engine/sql-words.js'
 import type { Statement } from '../engine/statement.js'
 import { MysqlScanner } from './classify-scanner.js'
 import { classifyStatement } from './classify-statement.js'
@@ -27,6 +28,18 @@ const targets = cached((text): { tables: readonly TableName[] | undefined } => {
  */
 export function writtenTables(text: string): readonly TableName[] | undefined {
   return targets(text).tables
+}
+
+const COMMITS_IMPLICITLY = words('alter create drop rename truncate lock grant revoke analyze optimize flush')
+
+/** For a text that may commit: whether one of its statements is of a kind before which the server does. */
+export function commitsImplicitly(text: string): boolean {
+  const sql = new MysqlScanner(text, 0)
+  while (sql.nextStatement()) {
+    if (COMMITS_IMPLICITLY.has(sql.token)) return true
+    sql.skipStatement()
+  }
+  return false
 }
 
 export function holdsSeveral(text: string): boolean {

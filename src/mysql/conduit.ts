@@ -6,6 +6,7 @@ import { FailoverError, UsageError } from '../engine/errors.js'
 import { Scope } from '../engine/scope.js'
 import { Session } from '../engine/session.js'
 import type { Guard } from '../engine/transactor.js'
+import { commitsImplicitly } from './classify.js'
 import { deliver, report } from './delivery.js'
 import type { Source } from './dialect.js'
 import { queryTimeout } from './faults.js'
@@ -32,7 +33,6 @@ export interface Dispatch extends CallOptions {
   readonly move?: ((send: (conduit: Conduit) => Command) => void) | undefined
 }
 
-const COMMITS_IMPLICITLY = /^\s*(alter|create|drop|rename|truncate|lock|grant|revoke|analyze|optimize|flush)\b/i
 /** Stands where mysql2 keeps its running command. While there is one, it escapes values for both SQL modes. */
 const BUSY = {}
 
@@ -158,7 +158,7 @@ export class Conduit implements SessionOwner<MysqlRequest> {
     const scope = dispatch && 'scope' in dispatch ? dispatch.scope : Scope.current()
     try {
       dispatch?.guard?.(request.statement)
-      if (dispatch?.guard && request.statement.mayCommit && COMMITS_IMPLICITLY.test(request.text)) {
+      if (dispatch?.guard && request.statement.mayCommit && commitsImplicitly(request.text)) {
         throw new UsageError(
           'the server would commit the transaction before this statement. Send it outside transaction().',
         )

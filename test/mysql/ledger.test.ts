@@ -146,6 +146,17 @@ describe('the traps', () => {
     expect(await tokens()).toEqual(['a'])
   })
 
+  it.each(['/* traced */', 'DO 0;'])('refuses DDL in pool.transaction that follows %s', async (before) => {
+    const { name, insert, tokens } = await stage.table()
+    const work = async (tx) => {
+      await tx.query(insert, ['a'])
+      await tx.query(`${before} TRUNCATE ${name}_missing`)
+    }
+    const pool = stage.realPool(undefined, { multipleStatements: true })
+    expect(await failure(pool.transaction(work))).toMatchObject({ name: 'UsageError' })
+    expect(await tokens()).toEqual([])
+  })
+
   it('lets no statement autocommit after a deadlock that its function caught', async () => {
     const { pool, name, insert, tokens } = await stage.warm()
     await stage.cluster.query(
