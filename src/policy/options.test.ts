@@ -20,6 +20,6 @@ it('accepts the edges of a range and nothing beyond', () => {
 })
 
 it('never echoes a string, which may be a secret', () => {
-  expect(() => checkChoice('mode', 'hunter2', ['a', 'b'])).toThrow(/^mode must be one of "a", "b", got a string$/)
+  expect(() => checkChoice('mode', 'hunter2', ['a', 'b'])).toThrow(/^mode must be one of "a", "b"$/)
   expect(() => checkType('hook', 'hunter2', 'function')).toThrow(/^hook must be a function, got a string$/)
 })

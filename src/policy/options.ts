@@ -31,7 +31,9 @@ export function checkCount(name: string, value: unknown, min: number = 1): numbe
 
 export function checkChoice<const T extends string | boolean>(name: string, value: unknown, choices: readonly T[]): T {
   if (choices.includes(value as T)) return value as T
-  return refuse(name, `one of ${choices.map((choice) => JSON.stringify(choice)).join(', ')}`, value)
+  const expected = `one of ${choices.map((choice) => JSON.stringify(choice)).join(', ')}`
+  if (typeof value === 'string') throw new OptionError(name, `must be ${expected}`)
+  return refuse(name, expected, value)
 }
 
 export function checkType(name: string, value: unknown, type: 'string' | 'boolean' | 'function'): void {
