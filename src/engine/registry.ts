@@ -27,7 +27,7 @@ export function leaseCluster<Q extends Request>(
 ): Lease<Q> {
   const { deadline, heartbeat, ledger, maxQueue } = settings
   const name = JSON.stringify([dialect.endpoints, deadline, heartbeat, ledger, maxQueue])
-  const key = dialect.credentials
+  const key = dialect.credentials()
   const siblings = entries.get(name) ?? []
   let entry = siblings.find((other) => other.key.every((value, index) => value === key[index]))
   if (!entry) {

@@ -34,7 +34,7 @@ export function openSource({ endpoints, settings }: Config, base: DriverConfig, 
   })
   const dialect: Dialect<MysqlRequest> = {
     endpoints,
-    credentials: credentialsOf(base),
+    credentials: () => credentialsOf(base),
     conflict: { code: 'ER_LOCK_DEADLOCK', errno: DEADLOCK, sqlState: '40001' },
     connectFault,
     lossCause,

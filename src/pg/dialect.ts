@@ -15,7 +15,7 @@ export function createDialect({ endpoints, credentials, settings, driverOptions 
   }
   return {
     endpoints,
-    credentials: ['pg', ...credentials],
+    credentials: () => ['pg', ...credentials],
     conflict: { code: '40001', severity: 'ERROR' },
     connectFault,
     lossCause,

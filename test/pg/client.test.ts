@@ -75,6 +75,19 @@ describe('a client', () => {
     expect(onError).not.toHaveBeenCalled()
   })
 
+  it('keeps the password out of a dump of itself, and of the pool error that carries it', async () => {
+    const { proxy, url } = await stage.proxied()
+    const pool = stage.pgPool(url)
+    const client = await pool.connect()
+    await client.query('LISTEN news')
+    client.release()
+    const told = once(pool, 'error')
+    proxy.resetAll()
+    const [error] = await told
+    expect(error.client).toBe(client)
+    expect(inspect([error, await stage.client()], { depth: null })).not.toContain(stage.cluster.password)
+  })
+
   it('follows target_session_attrs', async () => {
     const { url, primary, standby } = stage.cluster
     const portFor = async (attributes) => portOf(await stage.client(`${url}?target_session_attrs=${attributes}`))
