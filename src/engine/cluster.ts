@@ -18,6 +18,8 @@ export type Target<Q extends Request> = 'primary' | 'writable' | 'any' | 'standb
 export interface Member<Q extends Request> {
   /** The primary is in trouble, and this standby may be next. */
   prepare(standby: Route<Q>): void
+  /** What is keeping it from a connection, if it connects through this dialect. */
+  obstacle?(dialect: Dialect<Q>): Error | undefined
 }
 
 interface Waiter<Q extends Request> {
@@ -32,6 +34,8 @@ const OVERDUE_INTERVAL = 250
 /** How long the first choice waits for a node that is slow to answer, and may have a higher timeline. */
 const FIRST_ANSWERS = 500
 const HEALTHY_QUEUE_FACTOR = 100
+const OUTAGE_ADVICE = 'Raise failover.deadline if your cluster needs longer; `ridethrough rto` computes how long.'
+const FULL_ADVICE = 'Raise the limit on connections, or use smaller pools. Each process needs one more for its monitor.'
 
 /** Knows which node is the primary, and makes callers wait while none is. Only its monitors probe. */
 export class Cluster<Q extends Request> {
@@ -40,6 +44,7 @@ export class Cluster<Q extends Request> {
   readonly succession: Succession<Q>
   readonly audiences = new Set<Telemetry>()
   readonly #settings: Settings
+  readonly #connectFault: Dialect<Q>['connectFault']
   readonly #watches = new Map<Monitor<Q>, Watch<Q>>()
   readonly #members = new Set<Member<Q>>()
   readonly #waiters = new Set<Waiter<Q>>()
@@ -53,6 +58,7 @@ export class Cluster<Q extends Request> {
 
   constructor(dialect: Dialect<Q>, settings: Settings) {
     this.#settings = settings
+    this.#connectFault = dialect.connectFault
     this.monitors = dialect.endpoints.map((endpoint) => {
       const monitor: Monitor<Q> = new Monitor(endpoint, dialect, settings.heartbeat, {
         changed: () => this.#review(),
@@ -169,16 +175,26 @@ export class Cluster<Q extends Request> {
     return new Line(link, route, this.#watches.get(route.monitor) as Watch<Q>)
   }
 
+  /** Why a session of this dialect cannot connect just now, such as a server that has no connection to spare. */
+  obstacle(dialect: Dialect<Q>): Error | undefined {
+    for (const member of this.#members) {
+      const error = member.obstacle?.(dialect)
+      if (error) return error
+    }
+    return undefined
+  }
+
   noPrimary(target: Target<Q>, waited: number, cause?: Error): NoPrimaryError {
     const { primary } = this.succession
     const nodes = this.monitors.map((monitor) => describeNode(monitor, primary?.identity)).join(', ')
     const failure = [primary?.monitor, ...this.monitors].find((monitor) => monitor?.report?.type === 'failed')?.report
     const needsPrimary = target === 'primary' || target === 'writable'
+    const isFull = cause !== undefined && this.#connectFault(cause) === 'busy'
     return new NoPrimaryError(
       this.find(target) ? 'connection' : needsPrimary ? 'writable node' : 'suitable node',
       waited,
       cause ? `${nodes}; last error: ${cause.message}` : nodes,
-      'Raise failover.deadline if your cluster needs longer; `ridethrough rto` computes how long.',
+      isFull ? FULL_ADVICE : OUTAGE_ADVICE,
       cause ?? (failure?.type === 'failed' ? failure.error : undefined),
     )
   }

@@ -53,6 +53,10 @@ export class Connector<Q extends Request> implements Member<Q> {
     this.#spare = { line, opened, timer }
   }
 
+  obstacle(dialect: Dialect<Q>): Error | undefined {
+    return dialect === this.#dialect ? this.#lastError : undefined
+  }
+
   /** Runs work under one time budget. Its signal aborts with `NoPrimaryError`, or with the caller's own reason. */
   async within<T>(
     target: Target<Q>,

@@ -138,8 +138,10 @@ export class PoolCore<Q extends Request> {
   }
 
   #timedOut(): Error {
-    const { cluster, settings, target } = this.context
+    const { cluster, dialect, settings, target } = this.context
     if (cluster.outage || !cluster.succession.primary) return cluster.noPrimary(target, this.#acquireTimeout)
+    const obstacle = cluster.obstacle(dialect)
+    if (obstacle) return cluster.noPrimary(target, this.#acquireTimeout, obstacle)
     const { total, idle, max } = this.#counts()
     const counts = `pool ${settings.name}: ${total - idle} of ${max} in use, ${this.#waiting} more waiting`
     return new PoolBusyError(this.#acquireTimeout, counts)

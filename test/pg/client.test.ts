@@ -322,6 +322,18 @@ describe('a client', () => {
     expect((await told)[0]).toMatchObject({ code: '28P01' })
   })
 
+  it('does not call the pool busy when the server has no connection to spare', async () => {
+    const login = uniqueName('limited')
+    const url = await stage.login(login, (await stage.table()).name)
+    await stage.admin(`ALTER ROLE ${login} CONNECTION LIMIT 2`)
+    const pool = stage.pgPool(url, { max: 10, connectionTimeoutMillis: 2000 })
+    const held = await pool.connect()
+    const error = await failure(pool.query('SELECT 1'))
+    held.release()
+    expect(error).toMatchObject({ name: 'NoPrimaryError', code: '53300', committed: false })
+    expect(error.message).toContain('Raise the limit on connections')
+  })
+
   it('ends the server-side work of a query that passes query_timeout', async () => {
     const { name, tokens } = await stage.table()
     const client = await stage.client()
