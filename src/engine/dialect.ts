@@ -1,5 +1,8 @@
 import type { Statement } from './statement.js'
 
+/** `committing`: its commit is being made durable, which on a synchronous primary means waiting for a standby. */
+export type Activity = 'working' | 'committing' | 'idle' | 'unknown'
+
 export interface Endpoint {
   readonly host: string
   readonly port: number
@@ -184,7 +187,7 @@ export interface Link<Q extends Request> {
   /** Which of these holds the session still has. */
   stillHolds(names: readonly string[]): Promise<readonly string[]>
   /** Whether this server is doing anything for another link. */
-  inspect(other: this): Promise<'working' | 'idle' | 'unknown'>
+  inspect(other: this): Promise<Activity>
   /** Ends what is left on this server of a lost link, to free its locks. `again`: not possible just now. */
   evict(other: this): Promise<'again' | undefined>
 

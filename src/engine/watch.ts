@@ -92,6 +92,8 @@ export class Watch<Q extends Request> {
       }
       this.#misses.delete(line)
       const verdict = await this.#monitor.run((monitor) => monitor.inspect(link)).catch(() => 'unknown')
+      // Its standby may have been promoted and the address moved, which only a new connection would show.
+      if (verdict === 'committing') this.#monitor.probe(true)
       const earlier = this.#stalls.get(line)
       const unchanged = earlier?.waitingSince === waitingSince && earlier.received === received
       const stall = unchanged ? earlier : { waitingSince, received, verdicts: 0 }

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto'
 import type {
+  Activity,
   Identity,
   LedgerOpening,
   LedgerOptions,
@@ -67,7 +68,7 @@ export class MysqlLink extends Wire implements Link<MysqlRequest> {
     return this.aside(() => this.#sender.holds.stillHeld(this.ask, names))
   }
 
-  async inspect(other: this): Promise<'working' | 'idle' | 'unknown'> {
+  async inspect(other: this): Promise<Activity> {
     return other.backend ? this.aside(() => probes.inspect(this, this.backend, other.backend)) : 'unknown'
   }
 

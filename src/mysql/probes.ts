@@ -1,4 +1,4 @@
-import type { Identity, Position } from '../engine/dialect.js'
+import type { Activity, Identity, Position } from '../engine/dialect.js'
 import { barsLedger, errno } from './faults.js'
 import { type Ask, ON_PRIMARY, type Wire } from './wire.js'
 
@@ -60,13 +60,15 @@ export async function identify(wire: Wire, known: Backend | undefined): Promise<
   return [{ role, server: backend.server, system: null, timeline: null }, backend]
 }
 
-export async function inspect(wire: Wire, own: Backend, other: Backend): Promise<'working' | 'idle' | 'unknown'> {
+export async function inspect(wire: Wire, own: Backend, other: Backend): Promise<Activity> {
   if (!own.direct || !other.direct || own.server !== other.server) return 'unknown'
   const [row] = await wire.ask(
     `SELECT command, state FROM information_schema.processlist WHERE id = ${other.thread} LIMIT 1`,
   )
   if (!row) return (await exists(wire, other.thread)) ? 'working' : 'idle'
   const [command, state] = row
+  // Only the first of a group of commits is shown as waiting for the replica.
+  if (/semi-sync|commit$/i.test(state ?? '')) return 'committing'
   return command === 'Sleep' || /^(writing to net|sending to client)$/i.test(state ?? '') ? 'idle' : 'working'
 }
 

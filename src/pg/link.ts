@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto'
 import pg from 'pg'
 import type { ParameterStatusMessage } from 'pg-protocol/dist/messages.js'
 import type {
+  Activity,
   Identity,
   LedgerOpening,
   LedgerOptions,
@@ -129,7 +130,7 @@ export class PgLink extends Wire implements Link<PgRequest>, Channel {
     return probes.stillHolds(this.#ask, names)
   }
 
-  async inspect(other: this): Promise<'working' | 'idle' | 'unknown'> {
+  async inspect(other: this): Promise<Activity> {
     return other.backend ? probes.inspect(this.#ask, other.backend) : 'unknown'
   }
 

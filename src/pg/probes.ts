@@ -1,4 +1,4 @@
-import type { Identity, Position } from '../engine/dialect.js'
+import type { Activity, Identity, Position } from '../engine/dialect.js'
 import { TEMPORARY_TABLE, UNREPLAYABLE_SETTING } from '../engine/sql-effects.js'
 import { CURSOR, LISTEN } from './classify.js'
 import { ADVISORY_LOCK } from './classify-survey.js'
@@ -101,16 +101,18 @@ const OTHERS_AT_WORK = `SELECT FROM pg_catalog.pg_stat_activity WHERE usename = 
   AND state IN ('active', 'disabled') AND coalesce(query_start < now() - interval '10 ms', true)`
 
 /** Asked with no hint: if another node answers this, it may be running the other link's read too. */
-export async function inspect(ask: Ask, other: Backend): Promise<'working' | 'idle' | 'unknown'> {
+export async function inspect(ask: Ask, other: Backend): Promise<Activity> {
   const activity = activityOf(other)
   const { rows } = await ask(`SELECT ${STARTED},
-    (SELECT min(CASE WHEN wait_event_type = 'Client' THEN 'idle' ELSE coalesce(state, 'disabled') END) FROM ${activity}),
+    (SELECT min(CASE WHEN wait_event_type = 'Client' THEN 'idle' WHEN wait_event = 'SyncRep' THEN 'committing'
+      ELSE coalesce(state, 'disabled') END) FROM ${activity}),
     pg_has_role(session_user, 'USAGE'), EXISTS (${OTHERS_AT_WORK})`)
   const [started, state, maySee, othersWork] = rows[0] ?? []
   if (started !== other.identity.server || state === 'disabled' || maySee !== 't') return 'unknown'
   // Outside a transaction a pooled link has no tag, so any lasting statement may be its own. It is not in the pooler's
   // queue, which this later question has come through.
   if (!state) return other.direct || othersWork === 'f' ? 'idle' : 'unknown'
+  if (state === 'committing') return state
   return state.startsWith('idle') ? 'idle' : 'working'
 }
 

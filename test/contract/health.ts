@@ -163,6 +163,19 @@ export function describeHealth(driver: Driver) {
       expect(Number((await pool.query(driver.sql.port))[0].port)).toBe(stage.cluster.primary.port)
     })
 
+    it('follows a single address away from a primary that answers, but waits for its promoted standby', async () => {
+      const { cluster } = stage
+      const [{ insert, tokens }, { proxy }] = await Promise.all([stage.table(), stage.proxied()])
+      const pool = stage.pool({ max: 1 }, cluster.urlFor(proxy.port))
+      await pool.query(insert, ['a'])
+      const { primary, standby } = cluster
+      await standby.promote()
+      proxy.retarget(standby.port, 'keep')
+      await pool.query(insert, ['b'])
+      expect(await tokens()).toEqual(['a', 'b'])
+      await primary.kill()
+    })
+
     it('serves those who wait before it ends, and refuses later calls', async () => {
       const { pool, insert, tokens } = await stage.warm({ max: 1 })
       const writes = ['a', 'b', 'c'].map((token) => pool.query(insert, [token]))
