@@ -211,7 +211,10 @@ export type Run<Q extends Request> = (request: Q) => Promise<unknown>
 /** All that the engine knows of a database and its driver. One instance serves one set of connection options. */
 export interface Dialect<Q extends Request> {
   readonly endpoints: readonly Endpoint[]
-  /** Compared one by one with `===`: dialects with equal values reach the same servers as the same user. A function, so that no dump shows them. */
+  /**
+   * Compared one by one with `===`: dialects with equal values reach the same servers as the same user.
+   * A function, so that no dump shows them.
+   */
   credentials(): readonly unknown[]
   /** The fields that make an error look like the server's own serialization failure. */
   readonly conflict: Readonly<Record<string, unknown>>

@@ -57,6 +57,7 @@ export class Monitor<Q extends Request> {
   #dialedAt = -Infinity
   #dialFailedFast = false
   #dialCount = 0
+  #stuckAt = -Infinity
   #heartbeat: Heartbeat | undefined
   #quietTimer: AwakeTimer | undefined
 
@@ -81,6 +82,16 @@ export class Monitor<Q extends Request> {
   /** The node has begun to answer a dial that is not yet through. */
   get greeted(): boolean {
     return [...this.#dials].some((link) => link.received > 0)
+  }
+
+  /** It answers, but a commit has waited there for a standby through the whole heartbeat, and still does. */
+  get stuck(): boolean {
+    return performance.now() - this.#stuckAt < this.#timing.interval
+  }
+
+  sawStuckCommit(): void {
+    this.#stuckAt = performance.now()
+    this.#events.changed()
   }
 
   start(): void {
@@ -120,8 +131,8 @@ export class Monitor<Q extends Request> {
     const link = this.#link
     if (link && this.#askedAt === undefined) void this.#ask(link)
     // Replies on other connections keep the pulse going though this one is dead.
-    const stuck = this.#askedAt !== undefined && performance.now() - this.#askedAt > this.#span
-    if (!link || fresh || stuck || this.pulse !== 'answering') void this.#dial()
+    const unanswered = this.#askedAt !== undefined && performance.now() - this.#askedAt > this.#span
+    if (!link || fresh || unanswered || this.pulse !== 'answering') void this.#dial()
   }
 
   /** Runs a short job on the monitor's connection. Rejects if there is none, or once it is replaced. */

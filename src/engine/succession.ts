@@ -109,6 +109,9 @@ export class Succession<Q extends Request> {
   }
 
   #mayInherit(primary: Route<Q>, other: Route<Q>, gone: boolean): boolean {
+    // Its standby has been promoted and will never confirm a commit, so waiting would be for ever.
+    const overtaken = (other.identity.timeline ?? 0) > (primary.identity.timeline ?? Infinity)
+    if (primary.monitor.stuck && overtaken && continues(primary.identity, other.identity)) return true
     // An answer from before the trouble began may be from a node that has since died too.
     if (other.monitor !== primary.monitor && this.#askedAt(other) < (this.#troubleSince ?? Infinity)) return false
     if (!continues(primary.identity, other.identity)) return this.overdue

@@ -1,4 +1,4 @@
-import type { Request } from './dialect.js'
+import type { Activity, Request } from './dialect.js'
 import type { Line } from './line.js'
 import type { Monitor } from './monitor.js'
 import type { Settings } from './options.js'
@@ -12,7 +12,9 @@ const MOST_MISSES = 30
 interface Stall {
   readonly waitingSince: number
   readonly received: number
-  verdicts: number
+  readonly activity: Activity
+  /** How many times in a row the server has said so. */
+  readonly verdicts: number
 }
 
 /** The sessions' lines to one node. Notices when all of them go unanswered, or one does while the node is fine. */
@@ -91,18 +93,17 @@ export class Watch<Q extends Request> {
         continue
       }
       this.#misses.delete(line)
-      const verdict = await this.#monitor.run((monitor) => monitor.inspect(link)).catch(() => 'unknown')
+      const activity = await this.#monitor.run((monitor) => monitor.inspect(link)).catch((): Activity => 'unknown')
       // Its standby may have been promoted and the address moved, which only a new connection would show.
-      if (verdict === 'committing') this.#monitor.probe(true)
+      if (activity === 'committing') this.#monitor.probe(true)
       const earlier = this.#stalls.get(line)
       const unchanged = earlier?.waitingSince === waitingSince && earlier.received === received
-      const stall = unchanged ? earlier : { waitingSince, received, verdicts: 0 }
-      stall.verdicts = verdict === 'idle' ? stall.verdicts + 1 : 0
-      this.#stalls.set(line, stall)
+      const verdicts = unchanged && earlier.activity === activity ? earlier.verdicts + 1 : 1
+      this.#stalls.set(line, { waitingSince, received, activity, verdicts })
       const stillWaiting = line.waitingOn >= 0 && line.waitingSince === waitingSince && link.received === received
-      if (stillWaiting && stall.verdicts >= Math.max(2, this.#timing.misses - 1)) {
-        line.drop(new Error(`the socket to ${this.#monitor.label} went silent`))
-      }
+      if (!stillWaiting || verdicts < Math.max(2, this.#timing.misses - 1)) continue
+      if (activity === 'idle') line.drop(new Error(`the socket to ${this.#monitor.label} went silent`))
+      else if (activity === 'committing') this.#monitor.sawStuckCommit()
     }
     this.#inspecting = false
   }

@@ -47,24 +47,25 @@ export function openSource({ endpoints, settings }: Config, base: DriverConfig, 
     async claimKey(run, ledger, key) {
       const table = `${ledger}.${KEYS}`
       const lock = `INSERT INTO ${table} VALUES (${hex(key)}, NULL, UTC_TIMESTAMP(3)) ON DUPLICATE KEY UPDATE name = name`
-      await run(ownRequest(WRITE, lock))
+      await run(keyRequest(ledger, lock))
       // A locking read sees the latest commit, and leaves the transaction's snapshot to the caller's first read.
       const read = `SELECT HEX(value) FROM ${table} WHERE name = ${hex(key)} AND expires_at > UTC_TIMESTAMP(3) LIMIT 1 FOR UPDATE`
-      const [rows] = (await run(ownRequest(WRITE, read))) as Result
+      const [rows] = (await run(keyRequest(ledger, read))) as Result
       const kept = (rows as Row[])[0]?.[0]
       return kept ? Buffer.from(kept, 'hex').toString() : null
     },
 
     async storeKey(run, ledger, key, value, keepMillis) {
       const expiry = `UTC_TIMESTAMP(3) + INTERVAL ${Math.round(keepMillis * 1000)} MICROSECOND`
-      await run(
-        ownRequest(
-          WRITE,
-          `UPDATE ${ledger}.${KEYS} SET value = ${hex(value)}, expires_at = ${expiry} WHERE name = ${hex(key)}`,
-        ),
-      )
+      const store = `UPDATE ${ledger}.${KEYS} SET value = ${hex(value)}, expires_at = ${expiry} WHERE name = ${hex(key)}`
+      await run(keyRequest(ledger, store))
     },
   }
   const source: Source = openContext(dialect, settings, 'primary', audience)
   return source
+}
+
+/** Its text is new each time and holds the application's data, so another stands for it in the classifier's cache. */
+function keyRequest(ledger: string, text: string): MysqlRequest {
+  return { ...ownRequest(WRITE, text), outline: `DELETE FROM ${ledger}.${KEYS}` }
 }

@@ -296,6 +296,18 @@ describe('a client', () => {
     await waitUntil('a new socket', async () => (await tenant(pool)) === null)
   })
 
+  it('leaves a primary whose commits wait for the standby that has been promoted', async () => {
+    const { name, tokens } = await stage.table()
+    const pool = stage.pgPool(undefined, { failover: { heartbeat: { interval: 200 } } })
+    await pool.query(`INSERT INTO ${name} VALUES ('before')`)
+    const rival = once(pool, 'splitBrain')
+    await stage.cluster.standby.promote()
+    await rival
+    await pool.query(`INSERT INTO ${name} VALUES ('after')`)
+    expect(await tokens()).toEqual(['after', 'before'])
+    expect(pool.stats()).toMatchObject({ failovers: 1, commitsLost: 0 })
+  })
+
   it('waits for a slow primary while a standby refuses the login', async () => {
     const { standby } = stage.cluster
     const { url, proxy } = await stage.proxied()
