@@ -19,11 +19,13 @@ const { WORK = '', DELAYS = '0,2', CALLERS = 10, ROUNDS = 7 } = process.env
 /** Prints a table for each delay, and stops the cluster. */
 export async function compareThroughput({ cluster, schema, module, works, peer }: Comparison): Promise<void> {
   const duellists = new Duellists(module)
+  const started: { stop(): Promise<unknown> }[] = [cluster]
   try {
     await cluster.query(schema)
     for (const delay of DELAYS.split(',').map(Number)) {
       const delayed = delay > 0 ? cluster.nodes : []
       const proxies = await Promise.all(delayed.map(({ port }) => spawnFaultProxy({ target: port, delay })))
+      started.push(...proxies)
       const url = delay > 0 ? cluster.urlFor(...proxies.map(({ port }) => port)) : cluster.url
       const table = [['work', 'ridethrough', peer, 'ratio']]
       for (const work of works.filter((name) => new RegExp(WORK).test(name))) {
@@ -35,10 +37,9 @@ export async function compareThroughput({ cluster, schema, module, works, peer }
       }
       const title = `Calls a second, ${CALLERS} callers, ${delay} ms added to each round trip. Medians of ${ROUNDS}.`
       console.log(`${toText({ title, sections: [{ table }] })}\n`)
-      await Promise.all(proxies.map((proxy) => proxy.stop()))
     }
   } finally {
     duellists.stop()
-    await cluster.stop()
+    await Promise.all(started.map((each) => each.stop()))
   }
 }
