@@ -210,7 +210,8 @@ describe('the traps', () => {
     await connection.query(`BEGIN; ${insert}`, ['answered'])
     cut()
     expect(await failure(connection.query('SELECT 1'))).toMatchObject(unknown)
-    expect(await tokens()).toEqual(['answered', 'unanswered'])
+    // The reset follows the answer to BEGIN, and may stop the server before the INSERT.
+    expect([['answered'], ['answered', 'unanswered']]).toContainEqual(await tokens())
   })
 
   it('knows a MyISAM table that only the user of a changeUser can see', async () => {
