@@ -1,5 +1,6 @@
 // What it costs to classify a text: repeated, never repeated, and huge. Beside each is the cost of encoding the same
 // text as UTF-8, which every driver pays to send it.
+import { median } from '../src/drill/series.js'
 import { classify as mysql } from '../src/mysql/classify.js'
 import { classify as pg } from '../src/pg/classify.js'
 
@@ -33,7 +34,7 @@ const runners = { pg, mysql, 'Buffer.from': (text: string): Buffer => Buffer.fro
 const table: Record<string, Record<string, number>> = {}
 for (const [name, make] of Object.entries(cases)) {
   const rounds = Array.from({ length: ROUNDS }, () => Object.values(runners).map((run) => microseconds(make(), run)))
-  const median = (column: number): number => rounds.map((r) => r[column] ?? 0).sort((a, b) => a - b)[ROUNDS >> 1] ?? 0
-  table[name] = Object.fromEntries(Object.keys(runners).map((key, i) => [`${key} µs`, +median(i).toPrecision(3)]))
+  const middle = (column: number): number => median(rounds.map((round) => round[column] ?? 0)) ?? 0
+  table[name] = Object.fromEntries(Object.keys(runners).map((key, i) => [`${key} µs`, +middle(i).toPrecision(3)]))
 }
 console.table(table)

@@ -1,6 +1,8 @@
 // What importing each built entry point adds to the start of a process, over importing its driver alone.
+
 import { execFileSync } from 'node:child_process'
 import { fileURLToPath } from 'node:url'
+import { median } from '../src/drill/series.js'
 
 const ROUNDS = 21
 const ROOT = fileURLToPath(new URL('..', import.meta.url))
@@ -23,7 +25,7 @@ function millisToLoad(how: 'import' | 'require', name: string | undefined): numb
   return Number(execFileSync(process.execPath, [type, '-e', script], { cwd: ROOT, encoding: 'utf8' }))
 }
 
-const median = (values: number[]): number => Number(values.toSorted((a, b) => a - b)[values.length >> 1]?.toFixed(1))
+const millis = (values: number[]): number => Number(median(values)?.toFixed(1))
 
 console.table(
   Object.entries(ENTRIES).flatMap(([entry, driver]) =>
@@ -35,9 +37,9 @@ console.table(
       return {
         entry,
         by: how,
-        ms: median(rounds.map(({ ours }) => ours)),
-        'driver alone': median(rounds.map(({ theirs }) => theirs)),
-        added: median(rounds.map(({ ours, theirs }) => ours - theirs)),
+        ms: millis(rounds.map(({ ours }) => ours)),
+        'driver alone': millis(rounds.map(({ theirs }) => theirs)),
+        added: millis(rounds.map(({ ours, theirs }) => ours - theirs)),
       }
     }),
   ),

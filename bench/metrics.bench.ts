@@ -1,16 +1,16 @@
 // What being watched costs a point read, and what a scrape costs as the number of pools grows.
+
 import { PrometheusExporter } from '@opentelemetry/exporter-prometheus'
 import { MeterProvider } from '@opentelemetry/sdk-metrics'
 import { Registry } from 'prom-client'
 import { createMetrics } from 'ridethrough/metrics'
 import { Pool } from 'ridethrough/pg'
+import { median } from '../src/drill/series.js'
 import { startPostgres } from '../src/lab/postgres.js'
 
 const ROUNDS = 31
 const ROUND_MS = 150
 const CALLERS = 10
-
-const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] as number
 
 function libraries() {
   const registry = new Registry()
@@ -46,7 +46,7 @@ for (const { name, metrics } of libraries()) {
     ratios.push((await perSecond(CALLERS, read)) / alone)
     stop()
   }
-  reads.push({ library: name, 'point reads, × unwatched': Number(median(ratios).toFixed(2)) })
+  reads.push({ library: name, 'point reads, × unwatched': Number(median(ratios)?.toFixed(2)) })
 }
 console.table(reads)
 
@@ -59,7 +59,7 @@ for (const pools of [1, 100]) {
     const rates: number[] = []
     for (let round = 0; round < 5; round++) rates.push(await perSecond(1, scrape))
     for (const stop of stops) stop()
-    scrapes.push({ library: name, pools, 'ms a scrape': Number((1000 / median(rates)).toFixed(2)) })
+    scrapes.push({ library: name, pools, 'ms a scrape': Number((1000 / (median(rates) as number)).toFixed(2)) })
   }
 }
 console.table(scrapes)

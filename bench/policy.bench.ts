@@ -1,7 +1,9 @@
 // What a call that succeeds costs, awaited one at a time and in batches, beside opossum and cockatiel.
+
 import { createRequire } from 'node:module'
 import * as cockatiel from 'cockatiel'
 import { CircuitBreaker, Limiter, RetryPolicy, retry } from 'ridethrough'
+import { median } from '../src/drill/series.js'
 
 const Opossum = createRequire(import.meta.url)('opossum')
 const ROUNDS = 11
@@ -60,13 +62,12 @@ for (let round = 0; round < ROUNDS; round++) {
 }
 opossum.shutdown()
 
-const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] as number
-const peer = median(runs.find(({ name }) => name.startsWith('opossum'))?.alone ?? [])
+const peer = median(runs.find(({ name }) => name.startsWith('opossum'))?.alone ?? []) as number
 console.table(
   runs.map(({ name, alone, together }) => ({
     case: name,
-    'ns a call': Math.round(median(alone)),
-    '× opossum': Number((median(alone) / peer).toFixed(2)),
-    'ns, 1,000 at once': Math.round(median(together)),
+    'ns a call': Math.round(median(alone) as number),
+    '× opossum': Number(((median(alone) as number) / peer).toFixed(2)),
+    'ns, 1,000 at once': Math.round(median(together) as number),
   })),
 )

@@ -1,8 +1,10 @@
 // Messages echoed by a server in another process, with a fixed number in flight, beside `net` and `ws` doing the same.
+
 import { once } from 'node:events'
 import { connect as connectNet } from 'node:net'
 import { connect } from 'ridethrough/socket'
 import { WebSocket } from 'ws'
+import { median } from '../src/drill/series.js'
 import { startSocketServer } from '../src/lab/socket-server.js'
 
 const ROUNDS = 9
@@ -126,7 +128,6 @@ async function prepare(open: Opener, message: Message, window: number) {
   return { round, client, rates: [] as number[] }
 }
 
-const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] as number
 const net = (framing: Framing): Opener[] => [plainNet(framing, false), plainNet(framing, true)]
 const CASES: [name: string, text: boolean, openers: Opener[]][] = [
   ['tcp, raw', false, [ours('tcp', 'raw'), ...net('raw')]],

@@ -1,3 +1,4 @@
+import { median } from '../../src/drill/series.js'
 import { ACCOUNTS, ALLOWED_ERROR, OPENING_BALANCE } from './bank.js'
 import type { Gauges } from './gauges.js'
 import type { Outcome } from './teller.js'
@@ -29,8 +30,6 @@ export interface Findings {
 export const SLACK = { heap: 2 * 2 ** 20, sockets: 6, timers: 12 }
 /** A process prunes after 1,000 commits, and commits go on while an outage holds that up. */
 export const UNPRUNED_PER_PROCESS = 1500
-
-const median = (values: number[]) => values.toSorted((a, b) => a - b)[values.length >> 1]
 
 /** One gauge of one process, in the first third of the run and in the last. */
 export function trend({ samples }: Findings, process: number, gauge: keyof Gauges): [number, number] {
