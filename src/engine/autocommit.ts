@@ -6,9 +6,8 @@ import type { Demotion } from './demotion.js'
 import type { Done, Plan, Refused, Request } from './dialect.js'
 import { ResultLostError } from './errors.js'
 import type { Line } from './line.js'
-import { AGAIN, asksHolds, DEFAULT_MODE, deliver, PLAIN } from './sending.js'
+import { AGAIN, asksHolds, DEFAULT_MODE, deliver, PLAIN, READ_ONLY } from './sending.js'
 
-const READ_ONLY: Plan = { begin: { readOnly: true }, end: 'rollback' }
 const WATCHED: Plan = { begin: DEFAULT_MODE, end: 'commit', detectWrite: true }
 
 /** Sends a statement that is outside any transaction of the caller's. */

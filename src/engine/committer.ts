@@ -4,6 +4,7 @@ import type { Context } from './context.js'
 import type { Marker, Plan, Reply, Request, Verdict } from './dialect.js'
 import { CommitUnknownError, describeError } from './errors.js'
 import type { Line } from './line.js'
+import { READ_ONLY } from './sending.js'
 import type { Tether } from './tether.js'
 import type { Transaction } from './transaction.js'
 
@@ -137,7 +138,7 @@ export class Committer<Q extends Request> {
       await this.#restore(line)
       for (const request of reads) {
         if (line.lost) return undefined
-        const reply = await line.send(request, { begin: { readOnly: true }, end: 'rollback' })
+        const reply = await line.send(request, READ_ONLY)
         await rollBack(line)
         if (reply.type === 'refused' && reply.refusal === 'readOnly') return false
       }

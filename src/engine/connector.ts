@@ -109,8 +109,7 @@ export class Connector<Q extends Request> implements Member<Q> {
 
   /** Resolves with the reason if the line is of no use. */
   async #open(line: Line<Q>, { monitor, identity }: Route<Q>, attempt: number): Promise<Error | undefined> {
-    const { interval, misses } = this.#settings.heartbeat
-    const patience = Math.max(interval * misses, 4 * monitor.dialTime) * attempt
+    const patience = monitor.handshakePatience * attempt
     const timer = awakeTimeout(patience, () => line.drop(new Error(`${monitor.label} did not finish the handshake`)))
     try {
       await line.link.open()

@@ -79,6 +79,11 @@ export class Monitor<Q extends Request> {
     return this.#askedAt !== undefined && performance.now() - this.#askedAt > 15 + 2 * this.#roundTrip
   }
 
+  /** How long a session's handshake with this node may take. */
+  get handshakePatience(): number {
+    return Math.max(this.#span, 4 * this.dialTime)
+  }
+
   /** The node has begun to answer a dial that is not yet through. */
   get greeted(): boolean {
     return [...this.#dials].some((link) => link.received > 0)

@@ -1,3 +1,4 @@
+import { checkChoice, checkKeys } from '../policy/options.js'
 import type { Cluster, Member } from './cluster.js'
 import type { Context } from './context.js'
 import type { Position, Request } from './dialect.js'
@@ -5,8 +6,12 @@ import { answering } from './election.js'
 import { UsageError } from './errors.js'
 import type { Route } from './line.js'
 import type { Monitor } from './monitor.js'
-import type { Consistency } from './options.js'
+import { CONSISTENCIES, type Consistency } from './options.js'
 import type { Statement } from './statement.js'
+
+export interface ReplicaQueryOptions {
+  readonly consistency?: Consistency
+}
 
 interface Sample {
   /** When the primary was asked: it had acknowledged nothing later that the position leaves out. */
@@ -51,6 +56,13 @@ export class Replicas<Q extends Request> {
   constructor(context: Context<Q>) {
     this.#context = context
     this.#cluster = context.cluster
+  }
+
+  /** Checks one read's `failover` options, and gives the consistency that applies to it. */
+  consistencyOf(failover: ReplicaQueryOptions): Consistency {
+    checkKeys('failover', failover, ['consistency'])
+    const { consistency = this.#context.settings.replica.consistency } = failover
+    return checkChoice('failover.consistency', consistency, CONSISTENCIES)
   }
 
   /** `read` runs the statement on a standby, or on the primary when it is given none. */

@@ -6,6 +6,7 @@ import type { Scope } from './scope.js'
 /** The call has certainly not taken effect, and is to be sent again. */
 export const AGAIN = Symbol('again')
 export const PLAIN: Plan = {}
+export const READ_ONLY: Plan = { begin: { readOnly: true }, end: 'rollback' }
 export const DEFAULT_MODE: TransactionMode = {}
 
 export function asksHolds<Q extends Request>(call: Call<Q>, { statement, streams }: Q): boolean {

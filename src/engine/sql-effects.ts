@@ -57,3 +57,13 @@ function union<T>(a: readonly T[] = [], b: readonly T[] = [], same: (x: T, y: T)
 export function effectsByName(groups: readonly (readonly [Statement, string])[]): ReadonlyMap<string, Statement> {
   return new Map(groups.flatMap(([effect, names]) => names.split(/\s+/).map((name) => [name, effect] as const)))
 }
+
+/**
+ * A connection hook is meant to run on every socket, so what may set something unseen is sent again like a setting.
+ * Gives such a statement without the hold that would forbid that, and undefined for any other.
+ */
+export function asRepeatable(statement: Statement): Statement | undefined {
+  const acquires = statement.acquires?.filter(({ name }) => name !== UNREPLAYABLE_SETTING)
+  const setsUnseen = statement.opaque || acquires?.length !== statement.acquires?.length
+  return setsUnseen && statement.kind !== 'begin' ? { ...statement, ...(acquires && { acquires }) } : undefined
+}

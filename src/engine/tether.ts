@@ -165,12 +165,11 @@ export class Tether<Q extends Request> {
 
   /** A line outlives the password or token that opened it, and must not be given up if no other can be had. */
   async #letsUsIn({ monitor }: Line<Q>): Promise<boolean> {
-    const { cluster, dialect, settings } = this.#context
+    const { cluster, dialect } = this.#context
     const { identity } = monitor
     if (!identity) return false
     let trial: Line<Q> | undefined
-    const patience = Math.max(settings.heartbeat.interval * settings.heartbeat.misses, 4 * monitor.dialTime)
-    const timer = awakeTimeout(patience, () => trial?.drop(new Error('no answer')))
+    const timer = awakeTimeout(monitor.handshakePatience, () => trial?.drop(new Error('no answer')))
     try {
       trial = cluster.line({ monitor, identity }, dialect)
       const opened = trial.link.open()

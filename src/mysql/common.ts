@@ -3,8 +3,8 @@ import mysql from 'mysql2'
 import { UsageError } from '../engine/errors.js'
 
 export * from '../engine/index.js'
+export type { ReplicaQueryOptions } from '../engine/replicas.js'
 export { type LedgerSqlOptions, ledgerSql } from './ledger-sql.js'
-export type { ReplicaQueryOptions } from './replica.js'
 export type { Transaction } from './types.js'
 
 export function createPoolCluster(): never {

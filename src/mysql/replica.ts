@@ -1,6 +1,6 @@
 import type { Monitor } from '../engine/monitor.js'
-import { CONSISTENCIES, type Consistency } from '../engine/options.js'
-import { checkChoice, checkKeys, refuse } from '../policy/options.js'
+import type { ReplicaQueryOptions } from '../engine/replicas.js'
+import { refuse } from '../policy/options.js'
 import { BasePool, CORE, EXECUTE, QUERY } from './base-pool.js'
 import { classify } from './classify.js'
 import { CONDUIT, type PoolConnection } from './connection.js'
@@ -8,10 +8,6 @@ import { isNodeFault } from './faults.js'
 import { type Callback, copyConfig, type Options } from './internals.js'
 import { type MysqlRequest, ownRequest, type Result } from './request.js'
 import { copyValues } from './values.js'
-
-export interface ReplicaQueryOptions {
-  readonly consistency?: Consistency
-}
 
 export type Method = 'query' | 'execute'
 
@@ -34,9 +30,7 @@ export class ReplicaPools {
     if (typeof named?.sql !== 'string') refuse(`the argument of replica.${method}()`, 'SQL, or options with sql', given)
     const { failover = {}, ...rest } = named
     const core = this.#primary[CORE]
-    checkKeys('failover', failover, ['consistency'])
-    const { consistency = core.context.settings.replica.consistency } = failover as ReplicaQueryOptions
-    checkChoice('failover.consistency', consistency, CONSISTENCIES)
+    const consistency = core.replicas.consistencyOf(failover as ReplicaQueryOptions)
     const options = { ...rest, sql: named.sql, values: copyValues(givenValues ?? named.values) }
     const statement = classify(options.sql)
     const read = (standby: Monitor<MysqlRequest> | undefined): Promise<Result> =>

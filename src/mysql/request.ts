@@ -1,6 +1,6 @@
 import mysql from 'mysql2'
 import type { Request } from '../engine/dialect.js'
-import { both, LOCAL, OTHER, UNREPLAYABLE_SETTING } from '../engine/sql-effects.js'
+import { asRepeatable, both, LOCAL, OTHER } from '../engine/sql-effects.js'
 import type { Statement } from '../engine/statement.js'
 import { classify, holdsSeveral } from './classify.js'
 import {
@@ -81,15 +81,12 @@ export function fromStatement(
   }
 }
 
-/** A connection hook is meant to run on every socket, so what may set something unseen is sent again like a setting. */
+/** For a statement from a connection hook. */
 export function asSetUp(request: MysqlRequest): MysqlRequest {
-  const { statement } = request
-  const acquires = statement.acquires?.filter(({ name }) => name !== UNREPLAYABLE_SETTING)
-  const setsUnseen = statement.opaque || acquires?.length !== statement.acquires?.length
-  if (!setsUnseen || statement.kind === 'begin') return request
+  const statement = asRepeatable(request.statement)
+  if (!statement) return request
   const setting = { key: null, survivesRollback: true }
-  const asSetting: Statement = { ...statement, ...(acquires && { acquires }), kind: 'setting', setting }
-  return { ...request, statement: asSetting, streams: false, audience: undefined }
+  return { ...request, statement: { ...statement, kind: 'setting', setting }, streams: false, audience: undefined }
 }
 
 /** Apart from `fromStatement`, so that a journal does not keep the caller's callback alive. */

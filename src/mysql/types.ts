@@ -2,10 +2,10 @@ import type * as callbacks from 'mysql2'
 import type * as promises from 'mysql2/promise'
 import type { JobOptions, JobProgress, JobStep } from '../engine/job.js'
 import type { PoolStats } from '../engine/pool-core.js'
+import type { ReplicaQueryOptions } from '../engine/replicas.js'
 import type { RetryOptions } from '../engine/rerun.js'
 import type { TransactionOptions } from '../engine/transactor.js'
 import type { Announces } from './events.js'
-import type { ReplicaQueryOptions } from './replica.js'
 
 /** What the function of `transaction()` gets. It works only while that function runs. */
 export type Transaction = Pick<promises.Connection, 'query' | 'execute' | 'escape' | 'escapeId' | 'format'>

@@ -13,12 +13,13 @@ export {
   types,
 } from 'pg'
 export * from '../engine/index.js'
+export type { ReplicaQueryOptions } from '../engine/replicas.js'
 export { Client } from './client.js'
 export type { ClientConfig, PoolConfig } from './config.js'
 export { type LedgerSqlOptions, ledgerSql } from './ledger-sql.js'
 export { Pool, type Transaction } from './pool.js'
 export type { QueryFailoverOptions } from './query-options.js'
-export type { Replica, ReplicaQueryOptions } from './replica.js'
+export type { Replica } from './replica.js'
 export const { utils } = pg as unknown as { utils: { prepareValue(value: unknown): unknown } }
 
 /** TypeORM switches to the native driver if there is one, which would leave us out. */

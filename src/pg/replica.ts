@@ -1,7 +1,7 @@
 import type pg from 'pg'
 import type { Monitor } from '../engine/monitor.js'
-import { CONSISTENCIES, type Consistency } from '../engine/options.js'
-import { checkChoice, checkKeys, refuse } from '../policy/options.js'
+import type { ReplicaQueryOptions } from '../engine/replicas.js'
+import { refuse } from '../policy/options.js'
 import { BasePool, COPY, CORE } from './base-pool.js'
 import { classify } from './classify.js'
 import { QUERY } from './client.js'
@@ -9,10 +9,6 @@ import type { PoolConfig } from './config.js'
 import { isNodeFault } from './faults.js'
 import { copyConfig, newDispatch, type QueryMethod } from './query-options.js'
 import type { PgRequest } from './request.js'
-
-export interface ReplicaQueryOptions {
-  readonly consistency?: Consistency
-}
 
 export interface Replica {
   /** Runs one read in a read-only transaction, on a standby that is fresh enough or else on the primary. */
@@ -53,9 +49,7 @@ export class ReplicaPools implements Replica {
     if (typeof text !== 'string' || submit)
       refuse('the argument of replica.query()', 'SQL, or a config with text', given)
     const core = this.#primary[CORE]
-    checkKeys('failover', failover, ['consistency'])
-    const { consistency = core.context.settings.replica.consistency } = failover
-    checkChoice('failover.consistency', consistency, CONSISTENCIES)
+    const consistency = core.replicas.consistencyOf(failover)
     const config = typeof given === 'string' ? given : copyConfig(given, { failover: undefined })
     const dispatch = newDispatch()
     dispatch.readOnly = true

@@ -1,7 +1,7 @@
 import type pg from 'pg'
 import { serialize } from 'pg-protocol'
 import type { Request } from '../engine/dialect.js'
-import { MAY_COMMIT, UNREPLAYABLE_SETTING } from '../engine/sql-effects.js'
+import { asRepeatable, MAY_COMMIT } from '../engine/sql-effects.js'
 import type { Statement } from '../engine/statement.js'
 import { classify } from './classify.js'
 import { Result, type Submittable, utils } from './internals.js'
@@ -86,13 +86,11 @@ export function fromSubmittable(submittable: Submittable): PgRequest {
   return { ...ownRequest(statement, text ?? '', undefined), streams: true, stream }
 }
 
-/** A connection hook is meant to run on every socket, so what may set something unseen is sent again like a setting. */
+/** For a statement from a connection hook. */
 export function asSetUp(request: PgRequest): PgRequest {
-  const { statement } = request
-  const acquires = statement.acquires?.filter(({ name }) => name !== UNREPLAYABLE_SETTING)
-  const setsUnseen = statement.opaque || acquires?.length !== statement.acquires?.length
-  if (!setsUnseen || statement.mayCommit || statement.kind === 'begin' || request.streams) return request
-  return { ...request, statement: { ...statement, ...(acquires && { acquires }), setting: { key: null } } }
+  const statement = asRepeatable(request.statement)
+  if (!statement || statement.mayCommit || request.streams) return request
+  return { ...request, statement: { ...statement, setting: { key: null } } }
 }
 
 export function ownRequest(statement: Statement, text: string, values: unknown[] | undefined): PgRequest {
